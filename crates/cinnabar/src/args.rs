@@ -1,0 +1,279 @@
+//! The command line. A test holds the manual to these definitions.
+
+use std::{path::PathBuf, time::Duration};
+
+use cinnabar_protocol::{Effort, Mode, ReasoningMode, SessionId};
+use cinnabar_runner::Refusal;
+use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum, error::ContextKind, error::ErrorKind};
+
+/// Flags that people bring from other agents, and what this version lacks to honour each.
+const UNSUPPORTED: &[(&[&str], &str)] = &[
+    (&["--advise"], "advisor"),
+    (&["--agent", "--agent-defs"], "roles"),
+    (&["--chat", "--draft"], "chat"),
+    (&["--input"], "input rows"),
+    (&["--mcp", "--only-mcp"], "MCP client"),
+    (&["--meter-tag"], "metering"),
+    (&["--perf"], "metrics socket"),
+    (&["--replay-to", "--restore-files"], "rewind"),
+    (&["--schema"], "structured output"),
+    (&["--store"], "database store"),
+    (&["--worktree", "-w", "--multiplex"], "managed worktrees"),
+];
+
+/// A coding agent that records every step, so that no crash loses one.
+#[derive(Parser)]
+#[command(name = "cinnabar", version, propagate_version = true, disable_version_flag = true, args_override_self = true)]
+pub struct Cli {
+    /// Work in this folder, in place of the current one
+    #[arg(long, global = true, value_name = "DIR", allow_hyphen_values = true)]
+    pub project: Option<PathBuf>,
+    /// Print the version
+    #[arg(short = 'v', short_alias = 'V', long, global = true, action = ArgAction::Version)]
+    version: (),
+    #[command(flatten)]
+    pub logging: Logging,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Carry out a task, and print the answer
+    #[command(args_override_self = true)]
+    Run(Box<Run>),
+    /// List or delete saved sessions
+    Sessions(Sessions),
+    /// Approve this project's settings as they are now
+    Trust(Trust),
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Diagnostics")]
+pub struct Logging {
+    /// Write a debug log; FILTER is a level, or a list of target=level
+    #[arg(short, long, global = true, value_name = "FILTER", num_args = 0..=1, default_missing_value = "")]
+    pub debug: Option<String>,
+    /// Write the debug log to this file
+    #[arg(long, global = true, value_name = "FILE", allow_hyphen_values = true)]
+    pub log_file: Option<PathBuf>,
+    /// Write the debug log to standard error
+    #[arg(long, global = true, conflicts_with = "log_file")]
+    pub log_stderr: bool,
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// The task. Piped standard input is added to it
+    #[arg(value_name = "PROMPT")]
+    pub words: Vec<String>,
+    /// The task, as a flag
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, conflicts_with = "words")]
+    pub prompt: Option<String>,
+    /// What to print: the answer, the outcome row, or every row
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    pub format: Format,
+    /// With --format rows, print deltas too
+    #[arg(long)]
+    pub partial: bool,
+
+    /// PROVIDER/ID, or a known id alone
+    #[arg(long, allow_hyphen_values = true, help_heading = "Model")]
+    pub model: Option<String>,
+    /// Serves when the model is overloaded or unreachable
+    #[arg(long, value_name = "MODEL", allow_hyphen_values = true, help_heading = "Model")]
+    pub backup_model: Option<String>,
+    /// low, medium, high, xhigh or max
+    #[arg(long, help_heading = "Model")]
+    pub effort: Option<Effort>,
+    /// enabled, adaptive or disabled
+    #[arg(long, value_name = "MODE", help_heading = "Model")]
+    pub reasoning_mode: Option<ReasoningMode>,
+    /// The provider's beta features to switch on
+    #[arg(long, value_name = "NAME", num_args = 1.., help_heading = "Model")]
+    pub provider_preview: Vec<String>,
+
+    /// default, dontAsk, implement, flow, sovereign or apollo
+    #[arg(long, help_heading = "Permissions")]
+    pub mode: Option<Mode>,
+    /// The same as --mode sovereign: never ask
+    #[arg(long, help_heading = "Permissions")]
+    pub sovereign: bool,
+    /// Let a host switch to sovereign later; `run` has no host that could
+    #[arg(long, help_heading = "Permissions")]
+    allow_sovereign: bool,
+    /// Allow rules, such as 'Bash(cargo test *)'
+    #[arg(long, value_name = "RULE", num_args = 1.., help_heading = "Permissions")]
+    pub allowed_tools: Vec<String>,
+    /// Deny rules
+    #[arg(long, value_name = "RULE", num_args = 1.., help_heading = "Permissions")]
+    pub block_tools: Vec<String>,
+    /// Offer exactly these tools; '' for none
+    #[arg(long, value_name = "TOOL", num_args = 1.., help_heading = "Permissions")]
+    pub toolset: Option<Vec<String>>,
+
+    /// Stop after this many model steps
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..), allow_hyphen_values = true, help_heading = "Limits")]
+    pub max_turns: Option<u32>,
+    /// Stop once this much is spent
+    #[arg(long, value_name = "USD", value_parser = dollars, allow_hyphen_values = true, help_heading = "Limits")]
+    pub budget: Option<f64>,
+    /// Stop after this long, such as 90s or 1h30m
+    #[arg(long, value_name = "DURATION", value_parser = duration, allow_hyphen_values = true, help_heading = "Limits")]
+    pub max_time: Option<Duration>,
+
+    /// Continue this project's latest conversation
+    #[arg(short, long = "continue", group = "source", help_heading = "Session")]
+    pub continue_latest: bool,
+    /// Continue the session with this id, start of an id, or title
+    #[arg(
+        short,
+        long,
+        value_name = "ID|TITLE",
+        group = "source",
+        allow_hyphen_values = true,
+        help_heading = "Session"
+    )]
+    pub resume: Option<String>,
+    /// Continue the latest conversation, or start one if there is none
+    #[arg(long, group = "source", help_heading = "Session")]
+    pub resume_latest: bool,
+    /// Continue under a new id, and leave the original as it is
+    #[arg(long, requires = "source", help_heading = "Session")]
+    pub fork: bool,
+    /// The id of the new session
+    #[arg(long, value_name = "UUID", allow_hyphen_values = true, help_heading = "Session")]
+    pub session_id: Option<SessionId>,
+    /// Name the session
+    #[arg(long, allow_hyphen_values = true, help_heading = "Session")]
+    pub title: Option<String>,
+    /// Record nothing
+    #[arg(long, visible_alias = "no-store", help_heading = "Session")]
+    pub ephemeral: bool,
+
+    /// Replace the system prompt
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, help_heading = "Context")]
+    pub brief: Option<String>,
+    /// Replace the system prompt with a file's text
+    #[arg(long, value_name = "FILE", conflicts_with = "brief", allow_hyphen_values = true, help_heading = "Context")]
+    pub brief_file: Option<PathBuf>,
+    /// Add to the system prompt
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, help_heading = "Context")]
+    pub brief_add: Option<String>,
+    /// Add a file's text to the system prompt
+    #[arg(long, value_name = "FILE", allow_hyphen_values = true, help_heading = "Context")]
+    pub brief_add_file: Option<PathBuf>,
+    /// Only Bash, Read, Edit and Write, a short prompt, and no skills or instruction files
+    #[arg(long, help_heading = "Context")]
+    pub lean: bool,
+    /// One more layer of settings, above the others
+    #[arg(long, value_name = "JSON|FILE", allow_hyphen_values = true, help_heading = "Context")]
+    pub config: Option<String>,
+    /// Which of user, project and local settings load
+    #[arg(long, value_name = "LIST", allow_hyphen_values = true, help_heading = "Context")]
+    pub config_layers: Option<String>,
+    /// A folder laid out like .cinnabar, for this run; it may be repeated
+    #[arg(long, value_name = "DIR", allow_hyphen_values = true, help_heading = "Context")]
+    pub extension: Vec<PathBuf>,
+    /// Send a prompt that starts with /name as it is, without that skill
+    #[arg(long, help_heading = "Context")]
+    pub no_commands: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    Json,
+    Rows,
+}
+
+#[derive(Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub struct Sessions {
+    #[command(subcommand)]
+    pub command: Option<SessionsCommand>,
+    #[command(flatten)]
+    pub list: List,
+}
+
+#[derive(Subcommand)]
+pub enum SessionsCommand {
+    /// List this project's sessions, newest first
+    List(List),
+    /// Delete one session and everything saved with it
+    Delete {
+        /// Its id, the start of its id, or its title
+        id: String,
+        /// Do not ask for confirmation
+        #[arg(short, long)]
+        yes: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct List {
+    /// List every project's sessions
+    #[arg(long)]
+    pub all: bool,
+    /// List at most this many
+    #[arg(long, value_name = "N")]
+    pub limit: Option<usize>,
+}
+
+#[derive(Args)]
+pub struct Trust {
+    /// Only show what waits for approval
+    #[arg(long)]
+    pub show: bool,
+    /// Withdraw every approval of this project
+    #[arg(long, conflicts_with = "show")]
+    pub revoke: bool,
+}
+
+impl Cli {
+    /// `None` if help or the version was asked for, and has been printed.
+    pub fn read() -> Result<Option<Self>, Refusal> {
+        let error = match Self::try_parse() {
+            Ok(cli) => return Ok(Some(cli)),
+            Err(error) => error,
+        };
+        match error.kind() {
+            ErrorKind::DisplayHelp | ErrorKind::DisplayVersion => {
+                crate::console::print(&error.to_string()).map(|()| None).map_err(Refusal::load)
+            }
+            ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand | ErrorKind::MissingSubcommand => {
+                Err(Refusal::usage("give it a task, as in: cinnabar run \"fix the failing test\"; see cinnabar --help"))
+            }
+            _ => Err(Refusal::usage(one_line(&error))),
+        }
+    }
+}
+
+fn one_line(error: &clap::Error) -> String {
+    let flag = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
+    if let Some((_, feature)) = UNSUPPORTED.iter().find(|(flags, _)| flags.contains(&&flag[..])) {
+        return format!("{flag} is not supported: this version has no {feature}");
+    }
+    let text = error.to_string();
+    let cause = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+    let similar =
+        [ContextKind::SuggestedArg, ContextKind::SuggestedSubcommand].into_iter().find_map(|kind| error.get(kind));
+    let way_out = similar.map_or("see --help".to_owned(), |similar| format!("did you mean {similar}?"));
+    format!("{}; {way_out}", cause.split_whitespace().collect::<Vec<_>>().join(" "))
+}
+
+fn dollars(text: &str) -> Result<f64, &'static str> {
+    let amount = text.trim_start_matches('$').parse::<f64>().ok();
+    amount.filter(|amount| amount.is_finite() && *amount > 0.0).ok_or("expected an amount above zero, such as 2.50")
+}
+
+/// A bare number is seconds.
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().or_else(|| {
+        let span: jiff::Span = text.to_lowercase().parse().ok()?;
+        span.total(jiff::SpanTotal::from(jiff::Unit::Second).days_are_24_hours()).ok()
+    });
+    let duration = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration.filter(|duration| !duration.is_zero()).ok_or("expected a time above zero, such as 90s, 10m or 1h30m")
+}

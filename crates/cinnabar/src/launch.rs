@@ -1,0 +1,111 @@
+//! Flags resolved once into a checked [`Launch`].
+
+use std::path::{Path, PathBuf};
+
+use cinnabar_config::{Inline, Layer};
+use cinnabar_os::file;
+use cinnabar_protocol::Mode;
+use cinnabar_runner::{Launch, Limits, Refusal, Start};
+use cinnabar_session::Rule;
+
+use crate::args::{Format, Run};
+
+const MAX_FILE_BYTES: u64 = 1024 * 1024;
+
+pub fn resolve(args: Run, move_here: bool) -> Result<Launch, Refusal> {
+    let start = match args.resume {
+        Some(name) => Start::Named(name),
+        None if args.continue_latest => Start::Continue,
+        None if args.resume_latest => Start::Latest,
+        None => Start::New,
+    };
+    let conflicts = [
+        (
+            args.session_id.is_some() && start != Start::New && !args.fork,
+            "--session-id names a new session, so add --fork or leave it out",
+        ),
+        (args.partial && args.format != Format::Rows, "--partial needs --format rows"),
+        (
+            args.sovereign && args.mode.is_some_and(|mode| mode != Mode::Sovereign),
+            "--sovereign and --mode disagree; give one of them",
+        ),
+    ];
+    if let Some((_, message)) = conflicts.into_iter().find(|(applies, _)| *applies) {
+        return Err(Refusal::usage(message));
+    }
+    let additions: Vec<String> =
+        args.brief_add.into_iter().chain(args.brief_add_file.as_deref().map(read).transpose()?).collect();
+    let layers = args
+        .config_layers
+        .map(|list| split(&[list]).iter().map(|name| name.parse()).collect::<Result<Vec<Layer>, _>>());
+    Ok(Launch {
+        start,
+        fork: args.fork,
+        session_id: args.session_id,
+        title: args.title.filter(|title| !title.trim().is_empty()),
+        ephemeral: args.ephemeral,
+        move_here,
+        model: args.model,
+        backup_model: args.backup_model,
+        effort: args.effort,
+        reasoning: args.reasoning_mode,
+        previews: split(&args.provider_preview),
+        mode: if args.sovereign { Some(Mode::Sovereign) } else { args.mode },
+        allow: rules(&args.allowed_tools, "--allowed-tools")?,
+        deny: rules(&args.block_tools, "--block-tools")?,
+        toolset: args.toolset.as_deref().map(split),
+        lean: args.lean,
+        brief: args.brief.or(args.brief_file.as_deref().map(read).transpose()?),
+        brief_addition: (!additions.is_empty()).then(|| additions.join("\n\n")),
+        layers: layers
+            .transpose()
+            .map_err(|why| Refusal::usage(format!("--config-layers: {why}")))?
+            .unwrap_or(Layer::ALL.to_vec()),
+        settings: args.config.map(inline).transpose()?,
+        extensions: args.extension.iter().map(|path| folder(path)).collect::<Result<_, _>>()?,
+        commands: !args.no_commands,
+        limits: Limits { steps: args.max_turns, budget_usd: args.budget, time: args.max_time },
+    })
+}
+
+pub fn folder(path: &Path) -> Result<PathBuf, Refusal> {
+    // The dot makes a file an error.
+    path.join(".")
+        .canonicalize()
+        .map_err(|error| Refusal::usage(format!("cannot use the folder {}: {error}", path.display())))
+}
+
+/// The user named this file, so it may be a pipe, as `<(…)` makes.
+fn read(path: &Path) -> Result<String, Refusal> {
+    let bytes = std::fs::File::open(path).and_then(|source| file::read_capped(source, MAX_FILE_BYTES));
+    bytes
+        .map(|bytes| file::decode(&bytes))
+        .map_err(|error| Refusal::usage(format!("cannot read {}: {error}", path.display())))
+}
+
+fn inline(value: String) -> Result<Inline, Refusal> {
+    if value.trim_start().starts_with('{') {
+        return Ok(Inline { source: "--config".to_owned(), text: value });
+    }
+    Ok(Inline { text: read(Path::new(&value))?, source: value })
+}
+
+fn rules(words: &[String], flag: &str) -> Result<Vec<Rule>, Refusal> {
+    let parse = |text: &String| {
+        Rule::parse(text, flag)
+            .map_err(|why| Refusal::usage(format!("{flag}: {why} (put -- before a prompt that follows)")))
+    };
+    split(words).iter().map(parse).collect()
+}
+
+/// Splits on the commas that are outside parentheses.
+fn split(words: &[String]) -> Vec<String> {
+    let items = words.iter().flat_map(|word| {
+        let mut depth = 0;
+        word.split(move |c| {
+            depth += i32::from(c == '(') - i32::from(c == ')');
+            c == ',' && depth <= 0
+        })
+    });
+    items.map(str::trim).filter(|item| !item.is_empty()).map(str::to_owned).collect()
+}

@@ -1,0 +1,84 @@
+//! Rules about the repository itself.
+
+use std::{fs, path::Path};
+
+use serde_json::Value;
+
+use crate::world::World;
+
+const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
+
+/// Each crate may depend only on those in earlier rows.
+const LAYERS: [&[&str]; 5] =
+    [&["protocol", "os", "testkit"], &["session"], &["config", "models", "store", "tools"], &["runner"], &["cinnabar"]];
+
+fn read(path: &str) -> String {
+    fs::read_to_string(Path::new(ROOT).join(path)).unwrap()
+}
+
+fn sources(folder: &Path, visit: &mut impl FnMut(&Path, &str)) {
+    for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+        if path.is_dir() {
+            sources(&path, visit);
+        } else if !path.ends_with("tests.rs") {
+            visit(&path, &fs::read_to_string(&path).unwrap());
+        }
+    }
+}
+
+fn crates() -> Vec<String> {
+    fs::read_dir(Path::new(ROOT).join("crates"))
+        .unwrap()
+        .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+        .collect()
+}
+
+#[test]
+fn dependencies_point_down() {
+    let layer = |name: &str| {
+        LAYERS.iter().position(|layer| layer.contains(&name)).unwrap_or_else(|| panic!("{name} has no layer"))
+    };
+    for name in crates() {
+        let manifest = read(&format!("crates/{name}/Cargo.toml"));
+        let shipped = manifest.split("[dev-dependencies]").next().unwrap();
+        for used in shipped.lines().filter_map(|line| line.strip_prefix("cinnabar-")?.split('.').next()) {
+            assert!(
+                layer(used) < layer(&name) && used != "testkit" && (&name[..], used) != ("session", "os"),
+                "{name} uses {used}"
+            );
+        }
+    }
+}
+
+#[test]
+fn only_os_knows_unix_and_the_core_does_no_io() {
+    for name in crates() {
+        let forbidden: &[&str] = match &name[..] {
+            "os" => &[],
+            "protocol" | "session" => &["fs::", "io::", "net::", "process::", "env::", "Time::now", "tokio"],
+            _ => &["os::unix", "rustix"],
+        };
+        sources(&Path::new(ROOT).join("crates").join(&name).join("src"), &mut |path, text| {
+            assert_eq!(forbidden.iter().find(|word| text.contains(*word)), None, "{}", path.display());
+        });
+    }
+}
+
+#[test]
+fn the_manual_names_every_flag_and_setting() {
+    let (world, manual) = (World::new(), read("docs/command-line.md"));
+    for command in [&["run"][..], &["sessions", "list"], &["sessions", "delete"], &["trust"]] {
+        let help = world.cinnabar(&[command, &["--help"]].concat()).ok().stdout;
+        for flag in help.split(|c: char| !c.is_alphanumeric() && c != '-').filter(|word| word.starts_with("--")) {
+            assert!(manual.contains(&format!("`{flag}")), "{flag}");
+        }
+    }
+    let (manual, mut pending) =
+        (read("docs/settings.md"), vec![serde_json::from_str::<Value>(cinnabar_config::SCHEMA).unwrap()]);
+    while let Some(schema) = pending.pop() {
+        for (key, inner) in schema["properties"].as_object().into_iter().flatten() {
+            assert!(manual.contains(&format!("{key}`")) || manual.contains(&format!("{key}.")), "{key}");
+            pending.extend([inner.clone(), inner["additionalProperties"].clone()]);
+        }
+    }
+}

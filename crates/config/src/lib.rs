@@ -1,0 +1,29 @@
+//! What people configure: settings, instructions and skills, and which of a repository's own they have approved.
+
+mod instructions;
+mod layers;
+mod places;
+mod settings;
+mod shape;
+mod skills;
+mod trust;
+
+pub use instructions::Instructions;
+pub use layers::{Inline, Layer, Rules};
+pub use places::Places;
+pub use settings::{EngineSettings, SCHEMA, Settings};
+pub use skills::Skill;
+pub use trust::{Claim, Trust};
+
+/// Reads a project's configuration, and gathers what the user should hear about it.
+pub struct Loader<'a> {
+    places: Places<'a>,
+    pub trust: Trust,
+    pub warnings: Vec<String>,
+}
+
+impl<'a> Loader<'a> {
+    pub fn new(places: Places<'a>) -> Self {
+        Self { trust: Trust::of(places.home, places.project), places, warnings: Vec::new() }
+    }
+}

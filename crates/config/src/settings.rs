@@ -1,0 +1,119 @@
+//! The one table of settings. The JSON Schema, and with it the checking of files, comes from these types.
+
+use std::collections::BTreeMap;
+
+use cinnabar_protocol::{Effort, Mode};
+use cinnabar_session::model::{ModelSpec, ProviderSpec};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+/// Generated from [`Settings`]; a test fails when the two differ.
+pub const SCHEMA: &str = include_str!("../settings.schema.json");
+
+/// Cinnabar's settings.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct Settings {
+    /// For editors; Cinnabar does not read it.
+    #[serde(rename = "$schema")]
+    pub schema: Option<String>,
+    pub engine: EngineSettings,
+    /// Limits and prices that override the catalogue, by `provider/id` or by id.
+    pub models: BTreeMap<String, ModelSpec>,
+    /// Endpoints, by the name that goes before the slash in a model's name.
+    pub compat_provider: BTreeMap<String, ProviderSpec>,
+    pub guardrails: Guardrails,
+    pub records: Records,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct EngineSettings {
+    /// The model of a new session, as `provider/id`.
+    pub model: Option<String>,
+    pub effort: Option<Effort>,
+    /// Models that serve, in this order, when the session's is overloaded or unreachable.
+    pub backups: Vec<String>,
+    /// How many times a failed request is sent again.
+    #[schemars(range(max = 100))]
+    pub retries: u32,
+    /// How long a reply may send nothing. One that sends only pings gets three times as long.
+    #[schemars(range(min = 0.01, max = 86_400))]
+    pub idle_seconds: f64,
+    /// The longest wait that a provider may ask for. A longer one ends the turn, with the time of the reset.
+    #[schemars(range(min = 0, max = 86_400))]
+    pub max_wait_seconds: f64,
+}
+
+impl Default for EngineSettings {
+    fn default() -> Self {
+        Self {
+            model: None,
+            effort: None,
+            backups: Vec::new(),
+            retries: 6,
+            idle_seconds: 300.0,
+            max_wait_seconds: 120.0,
+        }
+    }
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Guardrails {
+    /// The permission mode of a new session.
+    pub mode: Option<Mode>,
+    /// Rules for what runs without asking.
+    #[schemars(extend("format" = "rules"))]
+    pub allow: Vec<String>,
+    /// Rules for what always asks, except in sovereign mode.
+    #[schemars(extend("format" = "restrictions"))]
+    pub ask: Vec<String>,
+    /// Rules for what is refused in every mode.
+    #[schemars(extend("format" = "restrictions"))]
+    pub deny: Vec<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct Records {
+    /// How long overflow files are kept. With 0, sessions are not recorded. Transcripts never expire.
+    #[schemars(range(max = 36_500))]
+    pub retention_days: u32,
+}
+
+impl Default for Records {
+    fn default() -> Self {
+        Self { retention_days: 30 }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use schemars::{Schema, generate::SchemaSettings, transform::RecursiveTransform};
+    use serde_json::Value;
+
+    /// A setting is left out, never null.
+    fn forbid_null(schema: &mut Schema) {
+        if let Some(Value::Array(types)) = schema.get("type").cloned() {
+            schema.insert("type".into(), types[0].clone());
+        }
+        if let Some(Value::Array(words)) = schema.get_mut("enum") {
+            words.retain(|word| !word.is_null());
+        }
+        if schema.get("default") == Some(&Value::Null) {
+            schema.remove("default");
+        }
+    }
+
+    #[test]
+    fn the_checked_in_schema_matches_the_types() {
+        let settings = SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
+        let generator = settings.with_transform(RecursiveTransform(forbid_null)).into_generator();
+        let fresh = serde_json::to_string_pretty(&generator.into_root_schema_for::<super::Settings>()).unwrap() + "\n";
+        if std::env::var_os("UPDATE_SCHEMAS").is_some() {
+            std::fs::write(concat!(env!("CARGO_MANIFEST_DIR"), "/settings.schema.json"), &fresh).unwrap();
+        }
+        assert!(fresh == super::SCHEMA, "the schema is stale; run the tests once with UPDATE_SCHEMAS=1");
+    }
+}

@@ -1,0 +1,79 @@
+//! Skills in the Agent Skills format: `<name>/SKILL.md`, with a name and a description in its front matter.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use cinnabar_os::{file, path};
+use cinnabar_session::text;
+use serde_json::Value;
+
+use crate::Loader;
+
+const MAX_BYTES: u64 = 256 * 1024;
+/// The format's own limits.
+const NAME_CHARS: usize = 64;
+const DESCRIPTION_CHARS: usize = 1024;
+
+#[derive(Debug, Clone)]
+pub struct Skill {
+    pub name: String,
+    pub description: String,
+    pub path: PathBuf,
+    /// Only the user may start it, by typing `/name`.
+    pub by_hand_only: bool,
+}
+
+impl Loader<'_> {
+    /// In order of name.
+    pub fn skills(&mut self) -> Vec<Skill> {
+        let mut skills = BTreeMap::new();
+        for (folder, author) in self.places.skill_folders() {
+            let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+            let mut files: Vec<_> = entries.filter_map(|entry| path::find_file(&entry.path(), &["SKILL.md"])).collect();
+            files.sort();
+            for path in files {
+                match self.may_send(&path, author).then(|| read(&path)) {
+                    Some(Ok(skill)) => drop(skills.entry(skill.name.to_lowercase()).or_insert(skill)),
+                    Some(Err(error)) => self.warnings.push(format!("{} is not loaded: {error:#}", path.display())),
+                    None => {}
+                }
+            }
+        }
+        skills.into_values().collect()
+    }
+}
+
+fn read(path: &Path) -> Result<Skill> {
+    let text = file::read_text(path, MAX_BYTES)?;
+    let (matter, body) = text::front_matter(&text);
+    let matter: Value = serde_saphyr::from_str(&quote_colons(matter)).map_err(|error| {
+        anyhow::anyhow!("its front matter is not YAML: {}", text::headline(&error.to_string(), 200))
+    })?;
+    let field = |name: &str| Some(matter.as_object()?.iter().find(|(key, _)| key.eq_ignore_ascii_case(name))?.1);
+    let string = |name| field(name).and_then(Value::as_str).filter(|text| !text.trim().is_empty());
+    let name = string("name").or_else(|| path.parent()?.file_name()?.to_str()).context("it has no name")?;
+    let description = string("description").or(body.lines().next()).context("it is empty")?;
+    Ok(Skill {
+        name: text::headline(name, NAME_CHARS),
+        description: text::headline(&description.split_whitespace().collect::<Vec<_>>().join(" "), DESCRIPTION_CHARS),
+        path: path.to_owned(),
+        by_hand_only: field("disable-model-invocation") == Some(&Value::Bool(true)),
+    })
+}
+
+/// Other agents accept `description: Use when: x`, which YAML does not, so many published skills have it.
+fn quote_colons(matter: &str) -> String {
+    let quote = |line: &str| match line.split_once(": ") {
+        Some((key, value))
+            if !key.starts_with(' ') && value.starts_with(char::is_alphabetic) && value.contains(": ") =>
+        {
+            format!("{key}: >-\n  {value}\n")
+        }
+        _ => format!("{line}\n"),
+    };
+    matter.lines().map(quote).collect()
+}

@@ -1,0 +1,52 @@
+//! The process environment, passed as a value.
+
+use std::{
+    collections::BTreeMap,
+    ffi::{OsStr, OsString},
+    path::PathBuf,
+};
+
+/// A snapshot of environment variables. An empty variable counts as unset.
+#[derive(Clone, Default)]
+pub struct Env(BTreeMap<OsString, OsString>);
+
+impl Env {
+    pub fn capture() -> Self {
+        std::env::vars_os().collect()
+    }
+
+    /// A variable's text, without the space or line ending that a sourced file leaves around it.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(OsStr::new(name))?.to_str().map(str::trim).filter(|value| !value.is_empty())
+    }
+
+    pub fn path(&self, name: &str) -> Option<PathBuf> {
+        self.0.get(OsStr::new(name)).filter(|value| !value.is_empty()).map(PathBuf::from)
+    }
+
+    /// The name and value of the behaviour variable `CINNABAR_<name>`, which is also read as `MERCURY_<name>`.
+    pub fn behaviour(&self, name: &str) -> Option<(String, &str)> {
+        ["CINNABAR", "MERCURY"].into_iter().find_map(|prefix| {
+            let name = format!("{prefix}_{name}");
+            self.get(&name).map(|value| (name, value))
+        })
+    }
+
+    pub fn set(&mut self, name: &str, value: impl Into<OsString>) {
+        self.0.insert(name.into(), value.into());
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        self.0.remove(OsStr::new(name));
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&OsString, &OsString)> {
+        self.0.iter()
+    }
+}
+
+impl<K: Into<OsString>, V: Into<OsString>> FromIterator<(K, V)> for Env {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
+        Self(pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
+    }
+}

@@ -1,0 +1,51 @@
+//! Where Cinnabar keeps its own files.
+
+use std::{
+    io,
+    path::{self, PathBuf},
+};
+
+use crate::Env;
+
+#[derive(Debug, Clone)]
+pub struct Home {
+    /// The user's home folder, which `~` names.
+    pub user: Option<PathBuf>,
+    /// Settings, instructions and skills.
+    pub config: PathBuf,
+    /// Approvals, overflow files, plans and debug logs.
+    pub state: PathBuf,
+    pub sessions: PathBuf,
+    /// The folder under which each session gets its scratch folder.
+    pub temp: PathBuf,
+}
+
+impl Home {
+    pub fn locate(env: &Env) -> io::Result<Self> {
+        let own = |name| env.path(name).map(path::absolute).transpose();
+        let user = env.path("HOME");
+        let xdg = |name, default| {
+            let base = env.path(name).filter(|path| path.is_absolute());
+            base.or_else(|| Some(user.as_ref()?.join(default)))
+                .map(|base| base.join("cinnabar"))
+                .ok_or_else(|| io::Error::other("there is no home folder: set HOME or CINNABAR_HOME"))
+        };
+        let (config, state) = match own("CINNABAR_HOME")? {
+            Some(home) => (home.clone(), home),
+            None => (xdg("XDG_CONFIG_HOME", ".config")?, xdg("XDG_STATE_HOME", ".local/state")?),
+        };
+        let sessions = own("CINNABAR_SESSION_DIR")?.unwrap_or_else(|| state.join("sessions"));
+        let temp = own("CINNABAR_TMPDIR")?.or(own("TMPDIR")?).unwrap_or_else(|| "/tmp".into());
+        Ok(Self { user, config, state, sessions, temp })
+    }
+
+    /// Holds one folder per session, with the tool output that was too long to send.
+    pub fn overflow(&self) -> PathBuf {
+        self.state.join("overflow")
+    }
+
+    /// The one file that a session in planning mode may write.
+    pub fn plan(&self, session: &str) -> PathBuf {
+        self.state.join("plans").join(format!("{session}.md"))
+    }
+}

@@ -1,0 +1,47 @@
+//! Kernel locks: a paused owner keeps one, and a dead owner frees it at once.
+
+use std::{
+    fs::{File, TryLockError},
+    io,
+    path::Path,
+    thread,
+    time::{Duration, Instant},
+};
+
+use crate::file;
+
+/// How long a would-be owner outwaits readers, which hold a lock for moments.
+const READER_PATIENCE: Duration = Duration::from_secs(2);
+
+/// Held until it is dropped.
+#[derive(Debug)]
+pub struct Lock(#[expect(dead_code, reason = "closing the file frees the lock")] File);
+
+impl Lock {
+    /// Becomes the one owner, or returns `None` if there is one.
+    pub fn own(path: &Path) -> io::Result<Option<Self>> {
+        let file = file::private().read(true).open(path)?;
+        let deadline = Instant::now() + READER_PATIENCE;
+        while !acquired(file.try_lock())? {
+            if Self::share(path)?.is_none() || Instant::now() > deadline {
+                return Ok(None);
+            }
+            thread::sleep(Duration::from_millis(1));
+        }
+        Ok(Some(Self(file)))
+    }
+
+    /// Keeps would-be owners waiting, or returns `None` if there is an owner.
+    pub fn share(path: &Path) -> io::Result<Option<Self>> {
+        let file = file::private().read(true).open(path)?;
+        Ok(acquired(file.try_lock_shared())?.then_some(Self(file)))
+    }
+}
+
+fn acquired(attempt: Result<(), TryLockError>) -> io::Result<bool> {
+    match attempt {
+        Ok(()) => Ok(true),
+        Err(TryLockError::WouldBlock) => Ok(false),
+        Err(TryLockError::Error(error)) => Err(error),
+    }
+}

@@ -1,0 +1,84 @@
+//! Processes that cannot outlive their session.
+//!
+//! Commands start under a reaper: this same executable, run with [`reaper::ARGUMENT`]. The reaper adopts every orphan
+//! below it and ends its whole tree when the runner's socket closes, as it does even after SIGKILL.
+
+pub mod reaper;
+mod shell;
+mod tree;
+mod wire;
+
+use std::{
+    io::{self, ErrorKind},
+    os::{fd::OwnedFd, unix::net::UnixStream, unix::process::CommandExt},
+    process::{Child, Command, Stdio},
+    sync::{Mutex, PoisonError},
+};
+
+pub use shell::{Exit, Shell};
+
+use crate::Env;
+
+/// Starts a session's shells, and ends what is left of them when it is dropped.
+pub struct Supervisor {
+    env: Env,
+    reaper: Mutex<Option<Reaper>>,
+}
+
+struct Reaper {
+    socket: UnixStream,
+    process: Child,
+}
+
+impl Supervisor {
+    /// Every shell gets exactly `env`. Nothing starts until the first shell does.
+    pub fn new(env: Env) -> Self {
+        Self { env, reaper: Mutex::new(None) }
+    }
+
+    /// Starts a shell that waits for its command.
+    pub fn shell(&self) -> io::Result<Shell> {
+        let (shell, ends) = Shell::pipes()?;
+        let mut slot = self.reaper.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(reaper) = slot.as_ref() {
+            match wire::send(&reaper.socket, &ends) {
+                // Someone killed the reaper, so another takes over.
+                Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
+                sent => return sent.map(|()| shell),
+            }
+        }
+        wire::send(&slot.insert(self.start_reaper()?).socket, &ends)?;
+        Ok(shell)
+    }
+
+    /// Ends every process that was started, and waits until they are gone.
+    pub fn end_all(&self) {
+        self.reaper.lock().unwrap_or_else(PoisonError::into_inner).take();
+    }
+
+    fn start_reaper(&self) -> io::Result<Reaper> {
+        let (socket, theirs) = UnixStream::pair()?;
+        // On Linux this names the running build even after another is installed over it.
+        let executable = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
+        let process = Command::new(executable)
+            .arg0("cinnabar")
+            .arg(reaper::ARGUMENT)
+            .env_clear()
+            .envs(self.env.iter())
+            .current_dir("/")
+            .stdin(OwnedFd::from(theirs))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()?;
+        Ok(Reaper { socket, process })
+    }
+}
+
+impl Drop for Reaper {
+    fn drop(&mut self) {
+        let closed = self.socket.shutdown(std::net::Shutdown::Both);
+        if let Err(error) = closed.and_then(|()| self.process.wait()) {
+            tracing::warn!(%error, "could not wait for the reaper");
+        }
+    }
+}

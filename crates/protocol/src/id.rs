@@ -1,0 +1,47 @@
+//! Typed identifiers. Each is a UUID, and new ones sort by time.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+macro_rules! id {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub struct $name(Uuid);
+
+        impl $name {
+            pub fn generate() -> Self {
+                Self(Uuid::now_v7())
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = &'static str;
+
+            fn from_str(text: &str) -> Result<Self, Self::Err> {
+                text.parse().map(Self).map_err(|_| "expected a UUID")
+            }
+        }
+    };
+}
+
+id!(
+    /// Names a session and its folder in the store.
+    SessionId
+);
+id!(
+    /// Names one turn: a prompt and all the work that answers it.
+    TurnId
+);
+id!(
+    /// Names a prompt or one reply of the model.
+    MessageId
+);

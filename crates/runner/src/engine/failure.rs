@@ -1,0 +1,31 @@
+//! What to tell the user when a model call has failed for good.
+
+use cinnabar_models::{Fault, Model, ModelError};
+use cinnabar_os::clock;
+use cinnabar_protocol::{ErrorClass, Failure};
+
+const LATER: &str = "continue with -c later, or name a --backup-model";
+
+pub fn explain(model: &Model, error: &ModelError, retries: u32, now: i64) -> Failure {
+    let check_key = format!("check {}", model.key_source());
+    let (class, remedy) = match error.fault {
+        Fault::Auth => (ErrorClass::Auth, &check_key[..]),
+        Fault::Billing => (ErrorClass::Billing, "add credit or raise the limit, then continue with -c"),
+        Fault::RateLimit => (ErrorClass::RateLimit, "continue with -c later"),
+        Fault::Server => (ErrorClass::Server, LATER),
+        Fault::Unreachable => (ErrorClass::Server, "check the address and the network, then continue with -c"),
+        Fault::Cut => (ErrorClass::Cut, LATER),
+        Fault::Idle => (ErrorClass::IdleTimeout, "continue with -c, and raise engine.idleSeconds for a slow model"),
+        Fault::Overflow | Fault::TooLarge => (
+            ErrorClass::ContextOverflow,
+            "continue with -c on a --model with a larger window, or start a new session with a shorter prompt",
+        ),
+        Fault::Image => (ErrorClass::Image, "continue with -c on another --model"),
+        Fault::UnknownModel => (ErrorClass::Model, "check the model's name and the provider's address"),
+        Fault::Reasoning | Fault::Invalid => (ErrorClass::InvalidRequest, "continue with -c once that is mended"),
+    };
+    let tries = if retries > 0 { format!(" after {} tries", retries + 1) } else { String::new() };
+    let reset = error.wait.map(|wait| now.saturating_add(i64::try_from(wait.as_millis()).unwrap_or(i64::MAX)));
+    let reset = reset.map(|time| format!("; it resets at {}", clock::rfc3339(time))).unwrap_or_default();
+    Failure::new(class, format!("{} failed{tries} ({error}){reset}; {remedy}", model.name()))
+}

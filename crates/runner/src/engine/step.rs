@@ -1,0 +1,192 @@
+//! One step: a model call, with its retries, its repairs and its fall back to another model.
+
+use std::time::Duration;
+
+use cinnabar_models::{Client, Event, Fault, ModelError, Request};
+use cinnabar_protocol::{
+    Failure, MessageId, Row,
+    row::{BlockKind, Wait},
+};
+use cinnabar_session::{Brief, Prune, Record, Reply, Secrets, store, text};
+
+use tokio_util::sync::CancellationToken;
+
+use super::{Engine, failure};
+use crate::{journal::Journal, turn::unrecorded};
+
+const FIRST_DELAY: Duration = Duration::from_millis(500);
+const MAX_DELAY: Duration = Duration::from_secs(30);
+/// With a backup at hand, a struggling model gets only this many more tries.
+const RETRIES_BEFORE_BACKUP: u32 = 1;
+
+/// Withdraws an attempt's deltas unless it settles. That it does so when dropped covers an interrupt too.
+struct Attempt<'a> {
+    journal: &'a Journal,
+    id: MessageId,
+    model: String,
+    unsettled: bool,
+}
+
+impl Engine {
+    pub async fn step(
+        &mut self,
+        journal: &mut Journal,
+        secrets: &Secrets,
+        cancel: &CancellationToken,
+    ) -> Result<Option<Reply>, Failure> {
+        let (mut retries, mut dropped_reasoning) = (0, false);
+        loop {
+            self.fit_images(journal).await.map_err(unrecorded)?;
+            journal.commit().await.map_err(unrecorded)?;
+            let Some(called) = cancel.run_until_cancelled(self.attempt(journal)).await else { return Ok(None) };
+            let mut error = match called {
+                Ok(answer) => {
+                    if let Some(warning) = answer.warning.filter(|_| !std::mem::replace(&mut self.warned, true)) {
+                        journal.warn(warning);
+                    }
+                    return Ok(Some(answer.reply));
+                }
+                Err(error) => error,
+            };
+            error.message = secrets.mask(&error.message).into_owned();
+            tracing::debug!(%error, fault = ?error.fault, "the model call failed");
+            if repair(journal, &error, &mut dropped_reasoning) {
+                continue;
+            }
+            let model = &self.seats[self.serving].model;
+            let delay = error.wait.unwrap_or_else(|| backoff(retries));
+            let can_retry =
+                error.retry && retries < self.retries && error.wait.is_none_or(|wait| wait <= self.max_wait);
+            let is_down = matches!(error.fault, Fault::Server | Fault::Unreachable | Fault::Idle | Fault::Cut);
+            match self.seats.get(self.serving + 1) {
+                Some(backup) if is_down && (!can_retry || retries >= RETRIES_BEFORE_BACKUP) => {
+                    journal.warn(format!(
+                        "{} failed ({error}), so {} serves the rest of this turn",
+                        model.name(),
+                        backup.model.name()
+                    ));
+                    (self.serving, retries) = (self.serving + 1, 0);
+                }
+                _ if can_retry => {
+                    retries += 1;
+                    let (model, reason, delay_ms) = (model.name(), error.to_string(), delay.as_millis() as u64);
+                    let http_status = error.status;
+                    journal.show_now(Row::Wait(Wait::Retry {
+                        model,
+                        attempt: retries,
+                        of: self.retries,
+                        reason,
+                        delay_ms,
+                        http_status,
+                    }));
+                    cancel.run_until_cancelled(tokio::time::sleep(delay)).await;
+                }
+                _ => return Err(failure::explain(model, &error, retries, journal.now())),
+            }
+        }
+    }
+
+    async fn attempt(&mut self, journal: &Journal) -> Result<cinnabar_models::Answer, ModelError> {
+        journal.host.drained().await;
+        let (seat, mut options) = (&mut self.seats[self.serving], self.options.clone());
+        if self.serving > 0 {
+            // Previews are named for the session's own model, and another would refuse them.
+            options.previews.clear();
+        }
+        let client = match &mut seat.client {
+            Some(client) => client,
+            empty => empty.insert(Client::new(seat.model.clone(), seat.command_key.clone(), options).await?),
+        };
+        let (state, no_brief) = (&journal.state, Brief::default());
+        let mut attempt = Attempt { journal, id: MessageId::generate(), model: seat.model.name(), unsettled: false };
+        let request = Request {
+            id: attempt.id,
+            brief: state.carry.brief.as_ref().unwrap_or(&no_brief),
+            transcript: &state.transcript,
+            pictures: &self.pictures,
+            effort: self.effort,
+            reasoning: self.reasoning,
+        };
+        let wants_deltas = journal.host.wants_deltas();
+        let mut watch = |event: Event<'_>| {
+            if wants_deltas || matches!(event, Event::Silence(_)) {
+                attempt.show(event);
+            }
+        };
+        let answer = client.call(request, &mut watch).await?;
+        attempt.unsettled = false;
+        Ok(answer)
+    }
+
+    /// Keeps the number of images within the serving model's limit, and has the bytes of each at hand.
+    async fn fit_images(&mut self, journal: &mut Journal) -> store::Result<()> {
+        let (held, most) = (journal.state.transcript.images().len(), self.seats[self.serving].model.max_images());
+        if most > 0 && held > most {
+            // Well under the limit, so that the next image does not change the prefix again.
+            drop_images(journal, held - most.div_ceil(2), &format!("a request may hold only {most}"));
+        }
+        for image in journal.state.transcript.images() {
+            if !self.pictures.contains_key(&image.blob) {
+                self.pictures.extend(journal.blob(&image.blob).await?.map(|bytes| (image.blob.clone(), bytes)));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Takes out of the history what the provider has refused, if that can be done. Each repair leaves less to take.
+fn repair(journal: &mut Journal, error: &ModelError, dropped_reasoning: &mut bool) -> bool {
+    let images = journal.state.transcript.images().len();
+    match error.fault {
+        Fault::TooLarge if images > 0 => drop_images(journal, images.div_ceil(2), "the request was too large"),
+        Fault::Image if images > 0 => drop_images(journal, images, &format!("the provider said: {}", error.message)),
+        Fault::Reasoning if !std::mem::replace(dropped_reasoning, true) => {
+            journal.warn(format!("the model's earlier reasoning is left out from here on ({error})"));
+            journal.stage(Record::Pruned { what: Prune::Reasoning, reason: error.to_string() });
+        }
+        _ => return false,
+    }
+    true
+}
+
+fn drop_images(journal: &mut Journal, count: usize, reason: &str) {
+    journal.warn(format!("notes replace the oldest {} in the conversation: {reason}", text::count(count, "image")));
+    journal.stage(Record::Pruned { what: Prune::Images(count), reason: reason.to_owned() });
+}
+
+/// Doubles each time, with jitter so that many sessions do not all come back at once.
+fn backoff(retries: u32) -> Duration {
+    FIRST_DELAY.saturating_mul(2u32.saturating_pow(retries)).min(MAX_DELAY).mul_f64(0.75 + fastrand::f64() / 4.0)
+}
+
+impl Attempt<'_> {
+    fn show(&mut self, event: Event<'_>) {
+        let message_id = self.id;
+        self.unsettled |= !matches!(event, Event::Silence(_));
+        self.journal.show_now(match event {
+            Event::Start { block, kind, tool } => {
+                Row::BlockStart { message_id, block, of: kind, tool: tool.map(str::to_owned) }
+            }
+            Event::Delta { block, kind: BlockKind::Text, text } => {
+                Row::TextDelta { message_id, block, text: text.into() }
+            }
+            Event::Delta { block, kind: BlockKind::Reasoning, text } => {
+                Row::ReasoningDelta { message_id, block, text: text.into() }
+            }
+            Event::Delta { block, kind: BlockKind::ToolCall, text } => {
+                Row::ToolInputDelta { message_id, block, json: text.into() }
+            }
+            Event::Silence(time) => {
+                Row::Wait(Wait::Silence { model: self.model.clone(), silent_ms: time.as_millis() as u64 })
+            }
+        });
+    }
+}
+
+impl Drop for Attempt<'_> {
+    fn drop(&mut self) {
+        if self.unsettled {
+            self.journal.show_now(Row::Retracted { message_id: self.id });
+        }
+    }
+}

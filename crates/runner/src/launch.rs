@@ -1,0 +1,104 @@
+//! What a runner is started with, and how it can decline to start.
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use cinnabar_config::{Inline, Layer};
+use cinnabar_models::ChoiceError;
+use cinnabar_os::{Clock, Env, Home};
+use cinnabar_protocol::{Effort, ErrorClass, Failure, Mode, ReasoningMode, SessionId};
+use cinnabar_session::{
+    Rule,
+    store::{Store, StoreError},
+};
+
+/// The user's choices. What is `None` comes from the session's record, or else from settings.
+#[derive(Debug, Clone)]
+pub struct Launch {
+    pub start: Start,
+    /// Continue under a new id.
+    pub fork: bool,
+    /// The id of a new or forked session.
+    pub session_id: Option<SessionId>,
+    pub title: Option<String>,
+    pub ephemeral: bool,
+    /// Work in [`World::folder`] even if the session has a folder of its own.
+    pub move_here: bool,
+    pub model: Option<String>,
+    pub backup_model: Option<String>,
+    pub effort: Option<Effort>,
+    pub reasoning: Option<ReasoningMode>,
+    pub previews: Vec<String>,
+    pub mode: Option<Mode>,
+    pub allow: Vec<Rule>,
+    pub deny: Vec<Rule>,
+    pub toolset: Option<Vec<String>>,
+    pub lean: bool,
+    pub brief: Option<String>,
+    pub brief_addition: Option<String>,
+    pub layers: Vec<Layer>,
+    pub settings: Option<Inline>,
+    pub extensions: Vec<PathBuf>,
+    pub commands: bool,
+    pub limits: Limits,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Start {
+    New,
+    /// The project's latest conversation, which must exist.
+    Continue,
+    /// The project's latest conversation, or else a new one.
+    Latest,
+    /// By id, the start of an id, or title.
+    Named(String),
+}
+
+/// Limits on one turn.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Limits {
+    pub steps: Option<u32>,
+    pub budget_usd: Option<f64>,
+    pub time: Option<Duration>,
+}
+
+/// The surroundings of whoever opened the session.
+pub struct World {
+    pub env: Env,
+    pub home: Home,
+    /// With its links resolved.
+    pub folder: PathBuf,
+    pub clock: Clock,
+    pub store: Arc<dyn Store>,
+}
+
+/// Why a session did not start. The class `Option` means that the launch itself is at fault.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", .0.message)]
+pub struct Refusal(pub Failure);
+
+impl Refusal {
+    pub fn usage(error: impl std::fmt::Display) -> Self {
+        Self(Failure::new(ErrorClass::Option, format!("{error:#}")))
+    }
+
+    pub fn load(error: impl std::fmt::Display) -> Self {
+        Self(Failure::new(ErrorClass::Load, format!("{error:#}")))
+    }
+}
+
+impl From<StoreError> for Refusal {
+    fn from(error: StoreError) -> Self {
+        Self::load(error)
+    }
+}
+
+impl From<ChoiceError> for Refusal {
+    fn from(error: ChoiceError) -> Self {
+        let class = match error {
+            ChoiceError::Unknown { .. } => ErrorClass::Option,
+            ChoiceError::NoKey { .. } | ChoiceError::None(_) => ErrorClass::Auth,
+            ChoiceError::Url(_) => ErrorClass::Load,
+        };
+        Self(Failure::new(class, error.to_string()))
+    }
+}

@@ -1,0 +1,22 @@
+//! A session's log records, and the state that they fold to. Nothing here does I/O.
+
+mod brief;
+mod message;
+mod meta;
+pub mod model;
+mod record;
+mod rule;
+mod secrets;
+mod state;
+pub mod store;
+pub mod text;
+mod transcript;
+
+pub use brief::{Brief, Fact, ToolSpec, Topic};
+pub use message::{BlobId, Block, Call, Fields, Image, Origin, Part, Reply};
+pub use meta::Meta;
+pub use record::{Config, Effect, Entry, FORMAT, Header, Prune, Record, Todo, TodoStatus, ToolResult};
+pub use rule::Rule;
+pub use secrets::Secrets;
+pub use state::{Carry, State};
+pub use transcript::{Message, Transcript, UserPart};

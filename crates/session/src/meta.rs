@@ -1,0 +1,51 @@
+//! The summary of a session that a listing needs.
+
+use cinnabar_protocol::SessionId;
+use serde::{Deserialize, Serialize};
+
+use crate::Carry;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Meta {
+    pub id: SessionId,
+    pub model: Option<String>,
+    pub parent_session_id: Option<SessionId>,
+    pub children_session_ids: Vec<SessionId>,
+    pub depth: u32,
+    pub subagent_name: Option<String>,
+    /// Unix time in milliseconds.
+    pub created_at: i64,
+    pub forked_from: Option<SessionId>,
+    pub folder: Option<String>,
+    pub project: Option<String>,
+    pub title: Option<String>,
+    pub first_prompt: Option<String>,
+    /// Whether it holds a conversation: a prompt that met more than a refused sign-in.
+    pub continuable: bool,
+}
+
+impl Meta {
+    pub fn of(id: SessionId, carry: &Carry) -> Self {
+        let (header, config) = (carry.header.as_ref(), carry.config.as_ref());
+        Self {
+            id,
+            model: config.map(|config| config.model.clone()),
+            parent_session_id: None,
+            children_session_ids: Vec::new(),
+            depth: 0,
+            subagent_name: None,
+            created_at: header.map_or(0, |header| header.created_at),
+            forked_from: header.and_then(|header| header.forked_from),
+            folder: config.map(|config| config.folder.clone()),
+            project: config.map(|config| config.project.clone()),
+            title: carry.title.clone(),
+            first_prompt: carry.first_prompt.clone(),
+            continuable: (carry.replied || carry.first_prompt.is_some()) && !carry.husk,
+        }
+    }
+
+    /// The title, or else the first prompt.
+    pub fn label(&self) -> &str {
+        self.title.as_deref().or(self.first_prompt.as_deref()).unwrap_or_default()
+    }
+}

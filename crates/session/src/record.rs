@@ -1,0 +1,149 @@
+//! The records of a session's log. Everything else about a session is derived from them.
+
+use cinnabar_protocol::{Effort, Failure, MessageId, Mode, ReasoningMode, SessionId, Status, TurnId, row::ToolStatus};
+use serde::{Deserialize, Serialize};
+
+use crate::{Brief, Carry, Fact, Image, Part, Reply};
+
+/// The version of the log format that this build writes.
+pub const FORMAT: u32 = 1;
+
+/// A record with its place in the log.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Entry {
+    /// Counts from 1 without gaps, so a gap shows damage.
+    pub seq: u64,
+    /// Unix time in milliseconds.
+    pub at: i64,
+    pub record: Record,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Record {
+    Created(Header),
+    Configured(Config),
+    Briefed(Brief),
+    Titled(String),
+    /// A prompt, which starts a turn.
+    Input {
+        id: MessageId,
+        turn_id: TurnId,
+        content: Vec<Part>,
+    },
+    /// A fact has changed since the model was last told it.
+    Told(Fact),
+    /// Something else that Cinnabar tells the model.
+    Note(String),
+    Replied(Reply),
+    Asked {
+        call_id: String,
+        reason: String,
+    },
+    /// The user allowed what this rule covers for the rest of the session.
+    Granted(String),
+    /// The call is about to run. With no result after it, its outcome is unknown.
+    ToolStarted {
+        call_id: String,
+    },
+    ToolEnded(ToolResult),
+    ShellEnded {
+        shell: u64,
+        note: String,
+    },
+    Pruned {
+        what: Prune,
+        reason: String,
+    },
+    TurnEnded {
+        status: Status,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        error: Option<Failure>,
+    },
+    /// The context starts afresh. This holds all that outlasts it, so a resume reads nothing earlier.
+    Cleared(Box<Carry>),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Header {
+    pub format: u32,
+    pub created_at: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub forked_from: Option<SessionId>,
+}
+
+/// The choices that a session keeps from one run to the next.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Config {
+    pub folder: String,
+    pub project: String,
+    /// `provider/id`.
+    pub model: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub effort: Option<Effort>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reasoning: Option<ReasoningMode>,
+    pub mode: Mode,
+    pub lean: bool,
+    /// The exact roster, if one was named.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub toolset: Option<Vec<String>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ToolResult {
+    pub call_id: String,
+    pub status: ToolStatus,
+    pub text: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<Image>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub effects: Vec<Effect>,
+}
+
+impl ToolResult {
+    pub fn new(call_id: &str, status: ToolStatus, text: impl Into<String>) -> Self {
+        Self { call_id: call_id.to_owned(), status, text: text.into(), images: Vec::new(), effects: Vec::new() }
+    }
+}
+
+/// What a tool call changed about the session itself.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Effect {
+    /// The model knows this file as it was when it had this digest.
+    Saw {
+        path: String,
+        digest: String,
+    },
+    /// The shell moved to this folder.
+    Entered(String),
+    Todos(Vec<Todo>),
+    ShellStarted {
+        shell: u64,
+        command: String,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Todo {
+    pub content: String,
+    pub status: TodoStatus,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TodoStatus {
+    Pending,
+    InProgress,
+    Completed,
+}
+
+/// A change to what earlier requests held. Each drops all reasoning so far, which was bound to the old prefix.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Prune {
+    Reasoning,
+    /// This many of the oldest images become notes.
+    Images(usize),
+}

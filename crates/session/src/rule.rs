@@ -1,0 +1,37 @@
+//! The syntax of a permission rule. The guard gives it meaning.
+
+use std::fmt;
+
+/// `Tool`, or `Tool(pattern)`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Rule {
+    pub tool: String,
+    pub pattern: Option<String>,
+    /// The flag or the file that it came from.
+    pub source: String,
+}
+
+impl Rule {
+    pub fn parse(text: &str, source: &str) -> Result<Self, String> {
+        let bad = || format!("`{text}` is not a rule; write Tool or Tool(pattern), such as Bash(git push *)");
+        let (tool, pattern) = match text.trim().split_once('(') {
+            Some((tool, rest)) => (tool.trim(), Some(rest.strip_suffix(')').ok_or_else(bad)?.trim())),
+            None => (text.trim(), None),
+        };
+        let is_name = !tool.is_empty() && tool.chars().all(|c| c.is_ascii_alphanumeric() || "_-.*".contains(c));
+        if !is_name || pattern == Some("") {
+            return Err(bad());
+        }
+        let pattern = pattern.filter(|&pattern| pattern != "*").map(str::to_owned);
+        Ok(Self { tool: tool.to_owned(), pattern, source: source.to_owned() })
+    }
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.pattern {
+            Some(pattern) => write!(f, "{}({pattern})", self.tool),
+            None => f.write_str(&self.tool),
+        }
+    }
+}

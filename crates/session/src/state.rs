@@ -1,0 +1,152 @@
+//! The fold from records to a session's state. It is the same live and on resume.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use cinnabar_protocol::{ErrorClass, row::ToolStatus};
+use serde::{Deserialize, Serialize};
+
+use crate::{Brief, Config, Effect, Entry, Fact, Header, Part, Record, Todo, ToolResult, Topic, Transcript, text};
+
+const CUT_RUNNING: &str = "Interrupted: the session stopped while this call ran, so its outcome is unknown. It was not \
+                           run again. Check what it did before you repeat it.";
+const CUT_WAITING: &str = "Not run: the turn ended before this call started.";
+const PROMPT_LABEL_CHARS: usize = 200;
+
+/// The part of the state that outlasts a fresh start of the context. Damage can take any record, so each is optional.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Carry {
+    pub header: Option<Header>,
+    pub config: Option<Config>,
+    pub brief: Option<Brief>,
+    pub title: Option<String>,
+    /// The first line of the first prompt.
+    pub first_prompt: Option<String>,
+    pub replied: bool,
+    /// Nothing has happened but a refused sign-in, so there is nothing to continue.
+    pub husk: bool,
+    pub todos: Vec<Todo>,
+    pub grants: Vec<String>,
+    /// The shell's folder, once it has left the session's.
+    pub shell_folder: Option<String>,
+    /// The command of each background shell that has not been reported as ended.
+    pub shells: BTreeMap<u64, String>,
+}
+
+impl Carry {
+    pub fn apply(&mut self, record: &Record) {
+        match record {
+            Record::Created(header) => self.header = Some(header.clone()),
+            Record::Configured(config) => {
+                if self.config.as_ref().is_some_and(|old| old.folder != config.folder) {
+                    self.shell_folder = None;
+                }
+                self.config = Some(config.clone());
+            }
+            Record::Briefed(brief) => self.brief = Some(brief.clone()),
+            Record::Titled(title) => self.title = Some(title.clone()),
+            Record::Input { content, .. } if self.first_prompt.is_none() => {
+                self.first_prompt = content.iter().find_map(|part| match part {
+                    Part::Text(prompt) => Some(text::headline(prompt, PROMPT_LABEL_CHARS)),
+                    Part::Image(_) => None,
+                });
+            }
+            Record::Replied(_) => (self.replied, self.husk) = (true, false),
+            Record::Granted(rule) => self.grants.push(rule.clone()),
+            Record::ToolEnded(result) => result.effects.iter().for_each(|effect| self.take(effect)),
+            Record::ShellEnded { shell, .. } => drop(self.shells.remove(shell)),
+            Record::TurnEnded { error, .. } => {
+                self.husk = !self.replied && error.as_ref().is_some_and(|error| error.class == ErrorClass::Auth);
+            }
+            Record::Cleared(carry) => self.clone_from(carry),
+            Record::Input { .. }
+            | Record::Told(_)
+            | Record::Note(_)
+            | Record::Asked { .. }
+            | Record::ToolStarted { .. }
+            | Record::Pruned { .. } => {}
+        }
+    }
+
+    fn take(&mut self, effect: &Effect) {
+        match effect {
+            Effect::Entered(folder) => self.shell_folder = Some(folder.clone()),
+            Effect::Todos(todos) => self.todos.clone_from(todos),
+            Effect::ShellStarted { shell, command } => drop(self.shells.insert(*shell, command.clone())),
+            Effect::Saw { .. } => {}
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct State {
+    pub carry: Carry,
+    pub transcript: Transcript,
+    /// The digest that each file had when the model last read or wrote it.
+    pub seen: Arc<HashMap<String, String>>,
+    /// The number of the last record.
+    pub seq: u64,
+    /// Records are missing from before reasoning that was bound to them.
+    pub broken_prefix: bool,
+    told: BTreeMap<Topic, String>,
+}
+
+impl State {
+    pub fn apply(&mut self, Entry { seq, record, .. }: Entry) {
+        self.broken_prefix |= seq != self.seq + 1;
+        self.seq = seq;
+        self.carry.apply(&record);
+        match record {
+            Record::Briefed(brief) => self.told = brief.told,
+            Record::Input { content, .. } => self.transcript.prompt(content),
+            Record::Told(fact) => {
+                self.told.insert(fact.topic, fact.digest());
+                self.transcript.note(&format!("This replaces what you were told on the subject.\n{}", fact.text));
+            }
+            Record::Note(note) | Record::ShellEnded { note, .. } => self.transcript.note(&note),
+            Record::Replied(reply) => self.transcript.reply(reply),
+            Record::ToolStarted { call_id } => self.transcript.start(&call_id),
+            Record::ToolEnded(result) => {
+                for effect in &result.effects {
+                    if let Effect::Saw { path, digest } = effect {
+                        Arc::make_mut(&mut self.seen).insert(path.clone(), digest.clone());
+                    }
+                }
+                self.transcript.result(result);
+            }
+            Record::Pruned { what, reason } => {
+                self.transcript.prune(what, &reason);
+                self.broken_prefix = false;
+            }
+            Record::Cleared(carry) => {
+                self.transcript.clear();
+                self.told = carry.brief.map(|brief| brief.told).unwrap_or_default();
+                (self.seen, self.broken_prefix) = (Arc::default(), false);
+            }
+            Record::Created(_)
+            | Record::Configured(_)
+            | Record::Titled(_)
+            | Record::Asked { .. }
+            | Record::Granted(_)
+            | Record::TurnEnded { .. } => {}
+        }
+    }
+
+    pub fn was_told(&self, topic: Topic) -> bool {
+        self.told.contains_key(&topic)
+    }
+
+    pub fn knows(&self, fact: &Fact) -> bool {
+        self.told.get(&fact.topic) == Some(&fact.digest())
+    }
+
+    /// A result for each call that was left open. No such call is ever run.
+    pub fn cut_calls(&self) -> Vec<ToolResult> {
+        let cut = |(id, started): &(String, bool)| {
+            ToolResult::new(id, ToolStatus::Aborted, if *started { CUT_RUNNING } else { CUT_WAITING })
+        };
+        self.transcript.open_calls().iter().map(cut).collect()
+    }
+}

@@ -1,0 +1,120 @@
+//! The contract of a session store. It exposes no paths, so that a database can meet it.
+
+use async_trait::async_trait;
+use cinnabar_protocol::SessionId;
+
+use crate::{BlobId, Entry, Meta, Todo};
+
+/// The right to write one session. A later opener's token voids it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Lease {
+    pub id: SessionId,
+    pub token: u64,
+}
+
+/// A place in one session's log, which only the store that gave it can interpret. The default is the start.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Cursor(pub u64);
+
+#[derive(Debug, Default)]
+pub struct Page {
+    pub entries: Vec<Entry>,
+    /// A sentence for each damaged record that was passed over.
+    pub damage: Vec<String>,
+    /// `None` at the end of the log.
+    pub next: Option<Cursor>,
+}
+
+#[derive(Debug)]
+pub struct Opened {
+    pub lease: Lease,
+    /// A sentence on what had to be mended before the log could grow.
+    pub repair: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Summary {
+    pub meta: Meta,
+    /// Unix time in milliseconds.
+    pub modified_at: i64,
+    pub bytes: u64,
+    /// Whether someone has it open.
+    pub live: bool,
+}
+
+/// Which sessions to list. Each condition that is set must hold.
+#[derive(Debug, Clone, Default)]
+pub struct Query {
+    pub project: Option<String>,
+    /// The start of an id, or a whole title in any letter case.
+    pub name: Option<String>,
+    pub only_continuable: bool,
+    pub limit: Option<usize>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("there is no session {0}; `cinnabar sessions list --all` shows the saved ones")]
+    NotFound(SessionId),
+    #[error("session {0} already exists; continue it with --resume, or choose another id")]
+    Exists(SessionId),
+    #[error("session {0} is in use by another process; wait for it to end, or continue a copy with --fork")]
+    InUse(SessionId),
+    #[error("this process no longer holds session {0}")]
+    Fenced(SessionId),
+    #[error("record {got} cannot follow record {last}")]
+    Gap { last: u64, got: u64 },
+    #[error("the session was written by a newer Cinnabar; upgrade to open it")]
+    Newer,
+    #[error("there is no room to record the session in {0}; free some space, then continue with -c")]
+    Full(String),
+    #[error("cannot use the session store in {place}: {cause}")]
+    Unavailable { place: String, cause: String },
+}
+
+pub type Result<T> = std::result::Result<T, StoreError>;
+
+#[async_trait]
+pub trait Store: Send + Sync {
+    /// Takes the lease on a new session, which comes to exist with its first append.
+    async fn create(&self, id: SessionId) -> Result<Lease>;
+
+    /// Takes the lease on a stored session.
+    async fn open(&self, id: SessionId) -> Result<Opened>;
+
+    /// Returns once the entries are durable. Those that the log already has, by their numbers, are skipped.
+    async fn append(&self, lease: Lease, entries: &[Entry]) -> Result<()>;
+
+    /// Saves what listings and other programs show of the session. It need not be durable: the log has it all.
+    async fn describe(&self, lease: Lease, meta: &Meta, todos: &[Todo]) -> Result<()>;
+
+    /// Gives up the lease.
+    async fn close(&self, lease: Lease) -> Result<()>;
+
+    /// Where the live context starts: at the last `Cleared` record, or else at the first record.
+    async fn live(&self, id: SessionId) -> Result<Cursor>;
+
+    /// A bounded run of entries. Reading needs no lease.
+    async fn read(&self, id: SessionId, from: Cursor) -> Result<Page>;
+
+    /// Returns once the blob is durable.
+    async fn put_blob(&self, lease: Lease, bytes: Vec<u8>) -> Result<BlobId>;
+
+    /// `None` if the blob is missing or damaged.
+    async fn blob(&self, id: SessionId, blob: &BlobId) -> Result<Option<Vec<u8>>>;
+
+    /// Sessions, the last written first.
+    async fn list(&self, query: Query) -> Result<Vec<Summary>>;
+
+    /// Removes a session that nobody has open.
+    async fn delete(&self, id: SessionId) -> Result<()>;
+}
+
+/// The entries that a log ending at record `last` still lacks.
+pub fn unwritten(entries: &[Entry], last: u64) -> Result<&[Entry]> {
+    let fresh = &entries[entries.partition_point(|entry| entry.seq <= last)..];
+    match fresh.iter().zip(last..).find(|(entry, before)| entry.seq != before + 1) {
+        Some((entry, last)) => Err(StoreError::Gap { last, got: entry.seq }),
+        None => Ok(fresh),
+    }
+}

@@ -1,0 +1,50 @@
+//! Small things done to text in many places.
+
+/// The first line that is not blank, cut to `chars` characters, with `…` where there was more.
+pub fn headline(text: &str, chars: usize) -> String {
+    let text = text.trim();
+    let line = text.lines().next().unwrap_or_default().trim_end();
+    if line.len() == text.len() && line.chars().nth(chars).is_none() {
+        return line.to_owned();
+    }
+    line.chars().take(chars.saturating_sub(1)).chain(['…']).collect()
+}
+
+/// 128 bits of a BLAKE3 hash, in hex.
+pub fn digest(bytes: &[u8]) -> String {
+    blake3::hash(bytes).to_hex()[..32].to_owned()
+}
+
+/// A Markdown file's YAML front matter, which is empty if it has none, and its body.
+pub fn front_matter(text: &str) -> (&str, &str) {
+    let text = text.trim_start();
+    let split = text.strip_prefix("---").and_then(|rest| rest.split_once("\n---"));
+    split.map_or(("", text), |(matter, body)| (matter, body.trim_start()))
+}
+
+/// `1 file`, `2 files`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// `; did you mean X?` for the candidate nearest to a mistyped name, or nothing if none is near.
+pub fn did_you_mean<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+    let typed = typed.chars().take(100).collect::<String>().to_lowercase();
+    let scored = candidates.into_iter().map(|name| (strsim::jaro_winkler(&typed, &name.to_lowercase()), name));
+    let nearest = scored.filter(|(score, _)| *score > 0.85).max_by(|a, b| a.0.total_cmp(&b.0));
+    nearest.map(|(_, name)| format!("; did you mean {name}?")).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::headline;
+
+    #[test]
+    fn a_headline_is_cut_between_characters_at_every_length() {
+        for chars in 1..8 {
+            assert_eq!(headline("語🦀語🦀語🦀語🦀", chars).chars().count(), chars);
+        }
+        assert_eq!(headline("\r\n first \r\nsecond", 20), "first…");
+        assert_eq!(headline("whole\n", 5), "whole");
+    }
+}

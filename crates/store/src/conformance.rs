@@ -1,0 +1,168 @@
+//! What every store must do. Each check runs once for each store.
+
+use cinnabar_protocol::{Mode, SessionId};
+use cinnabar_session::{
+    BlobId, Carry, Config, Entry, Meta, Record,
+    store::{Cursor, Lease, Query, Store, StoreError},
+};
+
+use crate::{FileStore, MemoryStore};
+
+macro_rules! conformance {
+    ($($check:ident),+ $(,)?) => {$(
+        mod $check {
+            #[tokio::test]
+            async fn memory() {
+                super::$check(&super::MemoryStore::default()).await;
+            }
+
+            #[tokio::test]
+            async fn files() {
+                let folder = tempfile::tempdir().unwrap();
+                super::$check(&super::FileStore::new(folder.path().join("sessions"))).await;
+            }
+        }
+    )+};
+}
+
+conformance!(
+    records_read_back_in_pages,
+    a_repeated_append_adds_nothing_and_a_gap_is_refused,
+    there_is_one_writer_and_an_old_lease_is_void,
+    a_session_exists_from_its_first_append,
+    the_live_context_starts_at_the_last_clear,
+    blobs_read_back_by_hash,
+    listings_filter_and_put_the_newest_first,
+    only_a_closed_session_can_be_deleted,
+);
+
+pub fn note(seq: u64, text: &str) -> Entry {
+    Entry { seq, at: seq as i64, record: Record::Note(text.to_owned()) }
+}
+
+pub async fn stored(store: &dyn Store, entries: &[Entry]) -> Lease {
+    let lease = store.create(SessionId::generate()).await.unwrap();
+    store.append(lease, entries).await.unwrap();
+    lease
+}
+
+pub async fn read_all(store: &dyn Store, id: SessionId, from: Cursor) -> (Vec<Entry>, Vec<String>) {
+    let (mut entries, mut damage, mut cursor) = (Vec::new(), Vec::new(), Some(from));
+    while let Some(from) = cursor {
+        let page = store.read(id, from).await.unwrap();
+        entries.extend(page.entries);
+        damage.extend(page.damage);
+        cursor = page.next;
+    }
+    (entries, damage)
+}
+
+/// A described session with a title, in a project.
+pub async fn titled(store: &dyn Store, project: &str, title: &str, at: i64) -> Lease {
+    let config = Config {
+        folder: project.into(),
+        project: project.into(),
+        model: "a/b".into(),
+        effort: None,
+        reasoning: None,
+        mode: Mode::Default,
+        lean: false,
+        toolset: None,
+    };
+    let records = [Record::Configured(config), Record::Titled(title.into())];
+    let entries: Vec<Entry> = (1..).zip(records).map(|(seq, record)| Entry { seq, at, record }).collect();
+    let mut carry = Carry::default();
+    entries.iter().for_each(|entry| carry.apply(&entry.record));
+    let lease = stored(store, &entries).await;
+    store.describe(lease, &Meta::of(lease.id, &carry), &[]).await.unwrap();
+    lease
+}
+
+pub async fn titles(store: &dyn Store, query: Query) -> Vec<String> {
+    store.list(query).await.unwrap().iter().map(|summary| summary.meta.label().to_owned()).collect()
+}
+
+async fn records_read_back_in_pages(store: &dyn Store) {
+    let mut entries: Vec<Entry> = (1..=3000).map(|seq| note(seq, "line\nbreak \0 \u{2028} \"語\"")).collect();
+    entries.push(note(3001, &"large ".repeat(200_000)));
+    let id = stored(store, &entries).await.id;
+    assert!(store.read(id, Cursor::default()).await.unwrap().entries.len() < entries.len());
+    assert_eq!(read_all(store, id, Cursor::default()).await, (entries, Vec::new()));
+}
+
+async fn a_repeated_append_adds_nothing_and_a_gap_is_refused(store: &dyn Store) {
+    let entries = [note(1, "a"), note(2, "b"), note(3, "c")];
+    let lease = stored(store, &entries[..2]).await;
+    store.append(lease, &entries[..2]).await.unwrap();
+    store.append(lease, &entries[1..]).await.unwrap();
+    assert!(matches!(store.append(lease, &[note(5, "e")]).await, Err(StoreError::Gap { last: 3, got: 5 })));
+    assert_eq!(read_all(store, lease.id, Cursor::default()).await.0, entries);
+}
+
+async fn there_is_one_writer_and_an_old_lease_is_void(store: &dyn Store) {
+    let first = stored(store, &[note(1, "a")]).await;
+    assert!(matches!(store.open(first.id).await, Err(StoreError::InUse(_))));
+    store.close(first).await.unwrap();
+    let second = store.open(first.id).await.unwrap().lease;
+    assert!(matches!(store.append(first, &[note(2, "stale")]).await, Err(StoreError::Fenced(_))));
+    assert!(matches!(store.put_blob(first, vec![1]).await, Err(StoreError::Fenced(_))));
+    store.append(second, &[note(2, "b")]).await.unwrap();
+    assert_eq!(read_all(store, first.id, Cursor::default()).await.0, [note(1, "a"), note(2, "b")]);
+}
+
+async fn a_session_exists_from_its_first_append(store: &dyn Store) {
+    let id = SessionId::generate();
+    let lease = store.create(id).await.unwrap();
+    assert!(matches!(store.create(id).await, Err(StoreError::InUse(_))));
+    assert_eq!(store.list(Query::default()).await.unwrap(), []);
+    store.close(lease).await.unwrap();
+    assert!(matches!(store.open(id).await, Err(StoreError::NotFound(_))));
+    let lease = store.create(id).await.unwrap();
+    store.append(lease, &[note(1, "a")]).await.unwrap();
+    assert_eq!(store.list(Query::default()).await.unwrap()[0].meta.id, id);
+    assert!(matches!(store.create(id).await, Err(StoreError::Exists(_))));
+}
+
+async fn the_live_context_starts_at_the_last_clear(store: &dyn Store) {
+    let clear = |seq| Entry { seq, at: 0, record: Record::Cleared(Box::default()) };
+    let decoy = note(5, &format!(",\"record\":{{\"cleared\":{}", "x".repeat(100_000)));
+    let lease = stored(store, &[note(1, "a")]).await;
+    assert_eq!(store.live(lease.id).await.unwrap(), Cursor::default());
+    store.append(lease, &[clear(2), note(3, "b"), clear(4), decoy.clone()]).await.unwrap();
+    let live = store.live(lease.id).await.unwrap();
+    assert_eq!(read_all(store, lease.id, live).await.0, [clear(4), decoy]);
+}
+
+async fn blobs_read_back_by_hash(store: &dyn Store) {
+    let lease = stored(store, &[note(1, "a")]).await;
+    let blob = store.put_blob(lease, b"\0\xff".to_vec()).await.unwrap();
+    assert_eq!(store.put_blob(lease, b"\0\xff".to_vec()).await.unwrap(), blob);
+    assert_eq!(store.blob(lease.id, &blob).await.unwrap().unwrap(), b"\0\xff");
+    assert_eq!(store.blob(lease.id, &BlobId::of(b"other")).await.unwrap(), None);
+}
+
+async fn listings_filter_and_put_the_newest_first(store: &dyn Store) {
+    let first = titled(store, "/a", "Ünï 100%", 1).await;
+    titled(store, "/b", "second", 2).await;
+    titled(store, "/a", "third", 3).await;
+    store.close(first).await.unwrap();
+    let all = store.list(Query::default()).await.unwrap();
+    assert_eq!(all.iter().map(|summary| summary.live).collect::<Vec<_>>(), [true, true, false]);
+    let named = |name: &str| Query { name: Some(name.to_owned()), ..Query::default() };
+    assert_eq!(titles(store, Query { project: Some("/a".into()), ..Query::default() }).await, ["third", "Ünï 100%"]);
+    assert_eq!(titles(store, Query { limit: Some(2), ..Query::default() }).await, ["third", "second"]);
+    assert_eq!(titles(store, named("üNÏ 100%")).await, ["Ünï 100%"]);
+    assert_eq!(titles(store, named(&first.id.to_string().to_uppercase()[..35])).await, ["Ünï 100%"]);
+    assert!(titles(store, named("%")).await.is_empty());
+    assert!(titles(store, Query { only_continuable: true, ..Query::default() }).await.is_empty());
+}
+
+async fn only_a_closed_session_can_be_deleted(store: &dyn Store) {
+    let lease = titled(store, "/a", "doomed", 1).await;
+    assert!(matches!(store.delete(lease.id).await, Err(StoreError::InUse(_))));
+    store.close(lease).await.unwrap();
+    assert_eq!(titles(store, Query::default()).await, ["doomed"]);
+    store.delete(lease.id).await.unwrap();
+    assert!(titles(store, Query::default()).await.is_empty());
+    assert!(matches!(store.delete(lease.id).await, Err(StoreError::NotFound(_))));
+}

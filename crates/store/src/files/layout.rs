@@ -1,0 +1,64 @@
+//! The names of things under the sessions folder.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use cinnabar_os::file;
+use cinnabar_protocol::SessionId;
+
+use super::log;
+
+#[derive(Clone)]
+pub struct Layout {
+    pub root: PathBuf,
+}
+
+impl Layout {
+    pub fn session(&self, id: SessionId) -> PathBuf {
+        self.root.join(id.to_string())
+    }
+
+    /// Never replaced, so that every opener locks the same file.
+    pub fn lock(&self, id: SessionId) -> PathBuf {
+        self.session(id).join("lock")
+    }
+
+    /// Everything in here can be deleted.
+    pub fn index(&self) -> PathBuf {
+        self.root.join(".index")
+    }
+
+    pub fn marks(&self) -> PathBuf {
+        self.index().join("changed")
+    }
+
+    pub fn mark(&self, id: SessionId) -> PathBuf {
+        self.marks().join(id.to_string())
+    }
+
+    /// Tells the index to look at a session again. The mark is empty until its writer has closed the session.
+    pub fn set_mark(&self, id: SessionId, closed: bool) -> io::Result<()> {
+        file::create_private_dir(&self.marks())?;
+        file::private().open(self.mark(id))?.set_len(u64::from(closed))
+    }
+
+    pub fn was_cut_off(&self, id: SessionId) -> bool {
+        fs::metadata(self.mark(id)).is_ok_and(|mark| mark.len() == 0)
+    }
+
+    /// The log's size and times, if the session exists: that is, if its log holds anything.
+    pub fn stat(&self, id: SessionId) -> io::Result<Option<fs::Metadata>> {
+        Ok(file::absent_is_none(fs::metadata(self.session(id).join(log::NAME)))?.filter(|log| log.len() > 0))
+    }
+}
+
+/// The entries of `folder` that are named by an id.
+pub fn ids_in(folder: &Path) -> io::Result<Vec<SessionId>> {
+    let mut ids = Vec::new();
+    for entry in file::absent_is_none(fs::read_dir(folder))?.into_iter().flatten() {
+        ids.extend(entry?.file_name().to_str().and_then(|name| name.parse::<SessionId>().ok()));
+    }
+    Ok(ids)
+}

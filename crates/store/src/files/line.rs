@@ -1,0 +1,85 @@
+//! One line of a log: `{"crc":"1a2b3c4d","seq":7,"at":1798896705000,"record":{…}}`.
+//!
+//! The checksum is the CRC-32 of all that follows its comma. A large record is a blob, and its line has
+//! `"blob":"<hash>"` in place of `"record"`.
+
+use std::io::{self, Write};
+
+use cinnabar_session::{BlobId, Entry, FORMAT, Record, store::StoreError};
+use serde::Deserialize;
+
+use super::blobs::Blobs;
+
+const START: &[u8] = b"{\"crc\":\"";
+/// `START`, eight digits, a quote and a comma.
+const HEAD_BYTES: usize = START.len() + 10;
+const INLINE_BYTES: usize = 256 * 1024;
+
+/// Shows where a `Cleared` record may be. Quotes in text are escaped, so text cannot hold it.
+pub const CLEARED: &[u8] = b",\"record\":{\"cleared\":";
+
+#[derive(Deserialize)]
+struct Line {
+    seq: u64,
+    at: i64,
+    record: Option<Record>,
+    blob: Option<BlobId>,
+}
+
+/// What a line yields.
+pub struct Decoded {
+    pub entry: Option<Entry>,
+    /// The record's number, which a line keeps even when its blob is lost.
+    pub seq: Option<u64>,
+    pub damaged: bool,
+}
+
+pub fn encode(out: &mut Vec<u8>, entry: &Entry, blobs: &Blobs) -> io::Result<()> {
+    let line = out.len();
+    out.extend_from_slice(START);
+    write!(out, "00000000\",\"seq\":{},\"at\":{},", entry.seq, entry.at)?;
+    let payload = out.len();
+    out.extend_from_slice(b"\"record\":");
+    let record = out.len();
+    serde_json::to_writer(&mut *out, &entry.record)?;
+    if out.len() - record > INLINE_BYTES && !matches!(entry.record, Record::Cleared(_)) {
+        let blob = blobs.put(&out[record..])?;
+        out.truncate(payload);
+        write!(out, "\"blob\":\"{blob}\"")?;
+    }
+    out.push(b'}');
+    let crc = crc32fast::hash(&out[line + HEAD_BYTES..]);
+    write!(&mut out[line + START.len()..], "{crc:08x}")?;
+    out.push(b'\n');
+    Ok(())
+}
+
+pub fn decode(text: &[u8], blobs: &Blobs) -> io::Result<Decoded> {
+    let text = text.trim_ascii();
+    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
+    // Damage that takes a line's end must not take the record after it.
+    let intact = checked(text).or_else(|| checked(&text[memchr::memmem::rfind(text, START)?..]));
+    let Some(intact) = intact else { return Ok(Decoded { entry: None, seq: None, damaged: !text.is_empty() }) };
+    // A line that is whole and yet unreadable is no damage, and must not be passed over.
+    let newer = |_| io::Error::other(StoreError::Newer);
+    let Line { seq, at, mut record, blob } = serde_json::from_slice(intact).map_err(newer)?;
+    if let Some(blob) = blob {
+        record = blobs.get(&blob)?.map(|bytes| serde_json::from_slice(&bytes)).transpose().map_err(newer)?;
+    }
+    let header = match &record {
+        Some(Record::Created(header)) => Some(header),
+        Some(Record::Cleared(carry)) => carry.header.as_ref(),
+        _ => None,
+    };
+    if header.is_some_and(|header| header.format > FORMAT) {
+        return Err(io::Error::other(StoreError::Newer));
+    }
+    let damaged = intact.len() < text.len() || record.is_none();
+    Ok(Decoded { entry: record.map(|record| Entry { seq, at, record }), seq: Some(seq), damaged })
+}
+
+fn checked(line: &[u8]) -> Option<&[u8]> {
+    let (head, body) = line.split_at_checked(HEAD_BYTES)?;
+    let digits = str::from_utf8(head.strip_prefix(START)?.strip_suffix(b"\",")?).ok()?;
+    (u32::from_str_radix(digits, 16).ok()? == crc32fast::hash(body)).then_some(line)
+}

@@ -1,0 +1,170 @@
+//! A session's log file: reading it in pages, finding its live part, and appending to it.
+
+use std::{
+    fs::File,
+    io::{self, BufRead, BufReader, Read, Seek, SeekFrom},
+    path::{Path, PathBuf},
+};
+
+use cinnabar_os::file;
+use cinnabar_session::{
+    Entry, Record,
+    store::{Cursor, Page},
+};
+
+use super::{blobs::Blobs, line};
+
+pub const NAME: &str = "session.jsonl";
+
+const PAGE_BYTES: u64 = 512 * 1024;
+const CHUNK_BYTES: usize = 64 * 1024;
+/// No record is this long, so a longer line is damage, and is read in pieces.
+const MAX_LINE_BYTES: u64 = 16 * 1024 * 1024;
+
+pub struct Log {
+    file: File,
+    folder: PathBuf,
+    blobs: Blobs,
+    len: u64,
+}
+
+impl Log {
+    pub fn for_reading(folder: &Path) -> io::Result<Self> {
+        Self::over(File::open(folder.join(NAME))?, folder)
+    }
+
+    pub fn for_writing(folder: &Path) -> io::Result<Self> {
+        Self::over(file::private().read(true).open(folder.join(NAME))?, folder)
+    }
+
+    fn over(file: File, folder: &Path) -> io::Result<Self> {
+        Ok(Self { len: file.metadata()?.len(), file, folder: folder.to_owned(), blobs: Blobs::of(folder) })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    pub fn read(&self, from: Cursor) -> io::Result<Page> {
+        let mut lines = self.lines_from(from.0)?;
+        let (mut page, mut text, mut offset) = (Page::default(), Vec::new(), from.0);
+        // A blob can be far longer than its line, so the bytes of lines alone do not bound a page.
+        while offset - from.0 < PAGE_BYTES && page.entries.len() < 1024 {
+            let len = next_line(&mut lines, &mut text)?;
+            // An unfinished last line is being written, or is for the next writer to mend.
+            if !text.ends_with(b"\n") && len < MAX_LINE_BYTES {
+                return Ok(page);
+            }
+            let decoded = line::decode(&text, &self.blobs)?;
+            if decoded.damaged {
+                page.damage.push(format!("a record at byte {offset} of {}", self.folder.join(NAME).display()));
+            }
+            page.entries.extend(decoded.entry);
+            offset += len;
+        }
+        Ok(Page { next: Some(Cursor(offset)), ..page })
+    }
+
+    /// The offset of the last intact `Cleared` record, or 0. It reads nothing before that record.
+    pub fn live(&self) -> io::Result<Cursor> {
+        let mut end = self.len;
+        while let Some(found) = self.find_before(line::CLEARED, end)? {
+            end = self.line_start(found)?;
+            if let Some(Entry { record: Record::Cleared(_), .. }) = self.decode_at(end)?.entry {
+                return Ok(Cursor(end));
+            }
+        }
+        Ok(Cursor(0))
+    }
+
+    /// The number of the last intact record, or 0.
+    pub fn last_seq(&self) -> io::Result<u64> {
+        let mut end = self.len;
+        while end > 0 {
+            end = self.line_start(end - 1)?;
+            if let Some(seq) = self.decode_at(end)?.seq {
+                return Ok(seq);
+            }
+        }
+        Ok(0)
+    }
+
+    /// Makes the log end with a whole line. Torn bytes move to a file beside it, which the result names.
+    pub fn mend(&mut self) -> io::Result<Option<String>> {
+        let start = self.line_start(self.len)?;
+        if start == self.len {
+            return Ok(None);
+        }
+        if self.decode_at(start)?.seq.is_some() {
+            return self.write(b"\n").map(|()| None);
+        }
+        let aside = self.folder.join(format!("torn-{start}.txt"));
+        let mut copy = file::private().append(true).open(&aside)?;
+        io::copy(&mut self.lines_from(start)?, &mut copy)?;
+        copy.sync_all()?;
+        self.file.set_len(start)?;
+        self.len = start;
+        if start == 0 {
+            // An empty log would mean that there is no such session.
+            self.write(b"\n")?;
+        }
+        Ok(Some(format!(
+            "the last record was cut off as it was written and is left out; it is kept in {}",
+            aside.display()
+        )))
+    }
+
+    pub fn append(&mut self, entries: &[Entry]) -> io::Result<()> {
+        let mut bytes = Vec::new();
+        for entry in entries {
+            line::encode(&mut bytes, entry, &self.blobs)?;
+        }
+        self.write(&bytes)
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        if let Err(error) = file::write_at(&self.file, bytes, self.len).and_then(|()| self.file.sync_data()) {
+            // None of it is acknowledged, and a second try must not follow half a line.
+            self.file.set_len(self.len)?;
+            return Err(error);
+        }
+        self.len += bytes.len() as u64;
+        Ok(())
+    }
+
+    fn lines_from(&self, offset: u64) -> io::Result<BufReader<&File>> {
+        (&self.file).seek(SeekFrom::Start(offset))?;
+        Ok(BufReader::with_capacity(CHUNK_BYTES, &self.file))
+    }
+
+    fn decode_at(&self, offset: u64) -> io::Result<line::Decoded> {
+        let mut text = Vec::new();
+        next_line(&mut self.lines_from(offset)?, &mut text)?;
+        line::decode(&text, &self.blobs)
+    }
+
+    fn line_start(&self, within: u64) -> io::Result<u64> {
+        Ok(self.find_before(b"\n", within)?.map_or(0, |newline| newline + 1))
+    }
+
+    /// The offset of the last `needle` that ends by `end`.
+    fn find_before(&self, needle: &[u8], mut end: u64) -> io::Result<Option<u64>> {
+        let mut chunk = vec![0; CHUNK_BYTES];
+        loop {
+            let start = end.saturating_sub(CHUNK_BYTES as u64);
+            let chunk = &mut chunk[..(end - start) as usize];
+            file::read_at(&self.file, chunk, start)?;
+            // Searching forwards is vectorised, and searching backwards is not.
+            let found = memchr::memmem::find_iter(chunk, needle).last();
+            if found.is_some() || start == 0 {
+                return Ok(found.map(|place| start + place as u64));
+            }
+            end = start + needle.len() as u64 - 1;
+        }
+    }
+}
+
+fn next_line(lines: &mut impl BufRead, text: &mut Vec<u8>) -> io::Result<u64> {
+    text.clear();
+    Ok(lines.take(MAX_LINE_BYTES).read_until(b'\n', text)? as u64)
+}

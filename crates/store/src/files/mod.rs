@@ -1,0 +1,226 @@
+//! The default store: one owner-only folder for each session.
+
+mod blobs;
+mod derived;
+mod index;
+mod layout;
+mod line;
+mod log;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::HashMap,
+    fs,
+    io::{self, ErrorKind},
+    path::PathBuf,
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use async_trait::async_trait;
+use cinnabar_os::{file, lock::Lock};
+use cinnabar_protocol::SessionId;
+use cinnabar_session::{
+    BlobId, Entry, Meta, Todo,
+    store::{self, Cursor, Lease, Opened, Page, Query, Result, Store, StoreError, Summary},
+};
+
+use self::{blobs::Blobs, layout::Layout, log::Log};
+
+pub struct FileStore(Arc<Files>);
+
+struct Files {
+    layout: Layout,
+    writers: Mutex<HashMap<u64, Arc<Mutex<Writer>>>>,
+    tokens_issued: AtomicU64,
+}
+
+struct Writer {
+    log: Log,
+    last_seq: u64,
+    /// Folders whose new entries must be durable before the first append is.
+    unsynced: Vec<PathBuf>,
+    _lock: Lock,
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Carries a refusal through code that otherwise fails with I/O errors.
+fn refuse<T>(error: StoreError) -> io::Result<T> {
+    Err(io::Error::other(error))
+}
+
+impl FileStore {
+    /// Touches nothing on disk until it is used.
+    pub fn new(root: PathBuf) -> Self {
+        Self(Arc::new(Files { layout: Layout { root }, writers: Mutex::default(), tokens_issued: AtomicU64::new(0) }))
+    }
+
+    /// Runs `work` off the async thread, since a disk can stall for seconds.
+    async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Files) -> io::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let files = Arc::clone(&self.0);
+        let done = tokio::task::spawn_blocking(move || work(&files)).await;
+        let place = || self.0.layout.root.display().to_string();
+        done.unwrap_or_else(|error| Err(error.into())).map_err(|error| match error.downcast::<StoreError>() {
+            Ok(refusal) => refusal,
+            Err(error) => match error.kind() {
+                ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {
+                    StoreError::Full(place())
+                }
+                _ => StoreError::Unavailable { place: place(), cause: error.to_string() },
+            },
+        })
+    }
+}
+
+impl Files {
+    fn create(&self, id: SessionId) -> io::Result<Lease> {
+        let folder = self.layout.session(id);
+        let missing = folder.ancestors().take_while(|ancestor| !ancestor.exists()).count();
+        let unsynced = folder.ancestors().take(missing.max(1) + 1).map(PathBuf::from).collect();
+        file::create_private_dir(&folder)?;
+        let lock = self.own(id);
+        if self.layout.stat(id)?.is_some() {
+            return refuse(StoreError::Exists(id));
+        }
+        let lock = lock?;
+        self.layout.set_mark(id, false)?;
+        Ok(self.lease(id, Writer { log: Log::for_writing(&folder)?, last_seq: 0, unsynced, _lock: lock }))
+    }
+
+    fn open(&self, id: SessionId) -> io::Result<Opened> {
+        let lock = self.own_stored(id)?;
+        let mut log = Log::for_writing(&self.layout.session(id))?;
+        let last_seq = log.last_seq()?;
+        self.layout.set_mark(id, false)?;
+        let repair = log.mend()?;
+        Ok(Opened { lease: self.lease(id, Writer { log, last_seq, unsynced: Vec::new(), _lock: lock }), repair })
+    }
+
+    fn own(&self, id: SessionId) -> io::Result<Lock> {
+        Lock::own(&self.layout.lock(id))?.map_or_else(|| refuse(StoreError::InUse(id)), Ok)
+    }
+
+    fn own_stored(&self, id: SessionId) -> io::Result<Lock> {
+        self.require(id)?;
+        let lock = self.own(id)?;
+        // It may have been deleted while we waited for the lock.
+        self.require(id).map(|()| lock)
+    }
+
+    fn require(&self, id: SessionId) -> io::Result<()> {
+        self.layout.stat(id)?.map_or_else(|| refuse(StoreError::NotFound(id)), |_| Ok(()))
+    }
+
+    fn reader(&self, id: SessionId) -> io::Result<Log> {
+        self.require(id)?;
+        Log::for_reading(&self.layout.session(id))
+    }
+
+    fn lease(&self, id: SessionId, writer: Writer) -> Lease {
+        let token = self.tokens_issued.fetch_add(1, Ordering::Relaxed);
+        locked(&self.writers).insert(token, Arc::new(Mutex::new(writer)));
+        Lease { id, token }
+    }
+
+    fn writer(&self, lease: Lease) -> io::Result<Arc<Mutex<Writer>>> {
+        locked(&self.writers).get(&lease.token).cloned().map_or_else(|| refuse(StoreError::Fenced(lease.id)), Ok)
+    }
+
+    fn append(&self, lease: Lease, entries: &[Entry]) -> io::Result<()> {
+        let writer = self.writer(lease)?;
+        let mut writer = locked(&writer);
+        let fresh = store::unwritten(entries, writer.last_seq).or_else(refuse)?;
+        if let Some(last) = fresh.last() {
+            writer.log.append(fresh)?;
+            writer.last_seq = last.seq;
+        }
+        writer.unsynced.iter().try_for_each(|folder| file::sync_dir(folder))?;
+        writer.unsynced.clear();
+        Ok(())
+    }
+
+    fn close(&self, lease: Lease) -> io::Result<()> {
+        let writer = self.writer(lease)?;
+        locked(&self.writers).remove(&lease.token);
+        if locked(&writer).log.is_empty() {
+            fs::remove_dir_all(self.layout.session(lease.id))?;
+        }
+        self.layout.set_mark(lease.id, true)
+    }
+
+    fn delete(&self, id: SessionId) -> io::Result<()> {
+        let _lock = self.own_stored(id)?;
+        // The log goes first, so that a crash leaves no session with missing blobs.
+        fs::remove_file(self.layout.session(id).join(log::NAME))?;
+        fs::remove_dir_all(self.layout.session(id))?;
+        // Any listing takes its title and first prompt out of the index.
+        index::list(&self.layout, &Query { limit: Some(0), ..Query::default() }).map(drop)
+    }
+}
+
+#[async_trait]
+impl Store for FileStore {
+    async fn create(&self, id: SessionId) -> Result<Lease> {
+        self.blocking(move |files| files.create(id)).await
+    }
+
+    async fn open(&self, id: SessionId) -> Result<Opened> {
+        self.blocking(move |files| files.open(id)).await
+    }
+
+    async fn append(&self, lease: Lease, entries: &[Entry]) -> Result<()> {
+        let entries = entries.to_vec();
+        self.blocking(move |files| files.append(lease, &entries)).await
+    }
+
+    async fn describe(&self, lease: Lease, meta: &Meta, todos: &[Todo]) -> Result<()> {
+        let (meta, todos) = (meta.clone(), todos.to_vec());
+        self.blocking(move |files| {
+            files.writer(lease)?;
+            derived::write(&files.layout.session(lease.id), &meta, &todos)
+        })
+        .await
+    }
+
+    async fn close(&self, lease: Lease) -> Result<()> {
+        self.blocking(move |files| files.close(lease)).await
+    }
+
+    async fn live(&self, id: SessionId) -> Result<Cursor> {
+        self.blocking(move |files| files.reader(id)?.live()).await
+    }
+
+    async fn read(&self, id: SessionId, from: Cursor) -> Result<Page> {
+        self.blocking(move |files| files.reader(id)?.read(from)).await
+    }
+
+    async fn put_blob(&self, lease: Lease, bytes: Vec<u8>) -> Result<BlobId> {
+        self.blocking(move |files| {
+            files.writer(lease)?;
+            Blobs::of(&files.layout.session(lease.id)).put(&bytes)
+        })
+        .await
+    }
+
+    async fn blob(&self, id: SessionId, blob: &BlobId) -> Result<Option<Vec<u8>>> {
+        let blob = blob.clone();
+        self.blocking(move |files| Blobs::of(&files.layout.session(id)).get(&blob)).await
+    }
+
+    async fn list(&self, query: Query) -> Result<Vec<Summary>> {
+        self.blocking(move |files| index::list(&files.layout, &query)).await
+    }
+
+    async fn delete(&self, id: SessionId) -> Result<()> {
+        self.blocking(move |files| files.delete(id)).await
+    }
+}

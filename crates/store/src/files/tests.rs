@@ -1,0 +1,125 @@
+//! What can only happen to files: damage, lost derived files, and a log from a newer build.
+
+use std::{fs, path::PathBuf};
+
+use cinnabar_protocol::SessionId;
+use cinnabar_session::{
+    Entry, FORMAT, Header, Record,
+    store::{Cursor, Query, Store, StoreError},
+};
+use tempfile::TempDir;
+
+use crate::{
+    FileStore,
+    conformance::{note, read_all, stored, titled, titles},
+};
+
+async fn closed(entries: &[Entry]) -> (TempDir, FileStore, SessionId, PathBuf) {
+    let root = tempfile::tempdir().unwrap();
+    let store = FileStore::new(root.path().to_owned());
+    let lease = stored(&store, entries).await;
+    store.close(lease).await.unwrap();
+    let log = root.path().join(lease.id.to_string()).join("session.jsonl");
+    (root, store, lease.id, log)
+}
+
+#[tokio::test]
+async fn a_log_cut_at_any_byte_loses_only_its_last_record_and_grows_again() {
+    let (_root, store, id, log) = closed(&[note(1, "kept"), note(2, "torn 語")]).await;
+    let whole = fs::read(&log).unwrap();
+    let last_line = whole.iter().position(|&byte| byte == b'\n').unwrap() + 1;
+    for cut in last_line + 1..whole.len() {
+        fs::write(&log, &whole[..cut]).unwrap();
+        let opened = store.open(id).await.unwrap();
+        let mut expected = vec![note(1, "kept")];
+        if cut == whole.len() - 1 {
+            expected.push(note(2, "torn 語"));
+        }
+        assert_eq!(opened.repair.is_some(), expected.len() == 1, "cut at {cut}");
+        expected.push(note(expected.len() as u64 + 1, "next"));
+        store.append(opened.lease, &expected).await.unwrap();
+        store.close(opened.lease).await.unwrap();
+        assert_eq!(read_all(&store, id, Cursor::default()).await, (expected, Vec::new()), "cut at {cut}");
+    }
+}
+
+#[tokio::test]
+async fn damage_anywhere_costs_only_the_records_that_it_touches() {
+    let entries: Vec<Entry> = (1..=12).map(|seq| note(seq, &"text ".repeat(seq as usize))).collect();
+    let (_root, store, id, log) = closed(&entries).await;
+    let whole = fs::read(&log).unwrap();
+    let line_of = |offset: usize| whole[..offset].iter().filter(|&&byte| byte == b'\n').count();
+    for seed in 0..300 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let start = rng.usize(..whole.len() - 2);
+        let end = (start + rng.usize(1..120)).min(whole.len() - 1);
+        let mut damaged = whole.clone();
+        damaged[start..end].fill(rng.choice([0, 0xff, b'~']).unwrap());
+        fs::write(&log, damaged).unwrap();
+        let mut expected = entries.clone();
+        expected.drain(line_of(start)..=line_of(end - 1));
+        let (read, damage) = read_all(&store, id, Cursor::default()).await;
+        assert_eq!((read, damage.len()), (expected, 1), "seed {seed}");
+    }
+}
+
+#[tokio::test]
+async fn a_log_that_an_editor_saved_reads_the_same() {
+    let entries = [note(1, "a"), note(2, "b")];
+    let (_root, store, id, log) = closed(&entries).await;
+    fs::write(&log, format!("\u{feff}{}", fs::read_to_string(&log).unwrap().replace('\n', "\r\n\r\n"))).unwrap();
+    assert_eq!(read_all(&store, id, Cursor::default()).await, (entries.to_vec(), Vec::new()));
+}
+
+#[tokio::test]
+async fn a_lost_blob_costs_its_record_alone() {
+    let (_root, store, id, log) = closed(&[note(1, &"x".repeat(300_000)), note(2, "b")]).await;
+    assert!(fs::metadata(&log).unwrap().len() < 1000);
+    fs::remove_dir_all(log.with_file_name("blobs")).unwrap();
+    let (read, damage) = read_all(&store, id, Cursor::default()).await;
+    assert_eq!((read, damage.len()), (vec![note(2, "b")], 1));
+}
+
+#[tokio::test]
+async fn a_newer_log_is_refused_and_left_as_it_is() {
+    let header = Header { format: FORMAT + 1, created_at: 0, forked_from: None };
+    let (_root, store, id, log) = closed(&[Entry { seq: 1, at: 0, record: Record::Created(header) }]).await;
+    assert!(matches!(store.read(id, Cursor::default()).await, Err(StoreError::Newer)));
+    let body = r#""seq":1,"at":0,"record":{"from_the_future":1}}"#;
+    let line = format!("{{\"crc\":\"{:08x}\",{body}", crc32fast::hash(body.as_bytes()));
+    fs::write(&log, &line).unwrap();
+    assert!(matches!(store.open(id).await, Err(StoreError::Newer)));
+    assert_eq!(fs::read_to_string(&log).unwrap(), line);
+}
+
+#[tokio::test]
+async fn the_index_and_meta_are_rebuilt_from_the_logs() {
+    let root = tempfile::tempdir().unwrap();
+    let store = FileStore::new(root.path().to_owned());
+    let first = titled(&store, "/a", "first", 1).await;
+    store.close(first).await.unwrap();
+    store.close(titled(&store, "/a", "second", 2).await).await.unwrap();
+    let before = store.list(Query::default()).await.unwrap();
+    assert_eq!(before.len(), 2);
+
+    fs::write(root.path().join(".index/sessions-1.sqlite"), "not a database, whatever its name may say").unwrap();
+    assert_eq!(store.list(Query::default()).await.unwrap(), before);
+
+    let meta = root.path().join(first.id.to_string()).join("meta.json");
+    let saved = fs::read(&meta).unwrap();
+    fs::remove_file(&meta).unwrap();
+    fs::remove_dir_all(root.path().join(".index")).unwrap();
+    assert_eq!(store.list(Query::default()).await.unwrap(), before);
+    assert_eq!(fs::read(&meta).unwrap(), saved);
+}
+
+#[tokio::test]
+async fn a_listing_shows_what_a_killed_writer_had_logged_but_not_described() {
+    let root = tempfile::tempdir().unwrap();
+    let store = FileStore::new(root.path().to_owned());
+    let lease = titled(&store, "/a", "old", 1).await;
+    assert_eq!(titles(&store, Query::default()).await, ["old"]);
+    store.append(lease, &[Entry { seq: 3, at: 2, record: Record::Titled("new".into()) }]).await.unwrap();
+    drop(store);
+    assert_eq!(titles(&FileStore::new(root.path().to_owned()), Query::default()).await, ["new"]);
+}

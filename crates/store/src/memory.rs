@@ -1,0 +1,151 @@
+//! A store that ends with its process.
+
+use std::{
+    cmp::Reverse,
+    collections::HashMap,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
+use async_trait::async_trait;
+use cinnabar_protocol::SessionId;
+use cinnabar_session::{
+    BlobId, Carry, Entry, Meta, Record, Todo,
+    store::{self, Cursor, Lease, Opened, Page, Query, Result, Store, StoreError, Summary},
+};
+
+const PAGE_ENTRIES: usize = 256;
+
+#[derive(Default)]
+pub struct MemoryStore(Mutex<Sessions>);
+
+#[derive(Default)]
+struct Sessions {
+    by_id: HashMap<SessionId, Session>,
+    tokens_issued: u64,
+}
+
+#[derive(Default)]
+struct Session {
+    entries: Vec<Entry>,
+    blobs: HashMap<BlobId, Vec<u8>>,
+    meta: Option<Meta>,
+    token: Option<u64>,
+}
+
+impl MemoryStore {
+    fn lock(&self) -> MutexGuard<'_, Sessions> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Sessions {
+    fn stored(&mut self, id: SessionId) -> Result<&mut Session> {
+        self.by_id.get_mut(&id).filter(|session| !session.entries.is_empty()).ok_or(StoreError::NotFound(id))
+    }
+
+    fn held(&mut self, Lease { id, token }: Lease) -> Result<&mut Session> {
+        self.by_id.get_mut(&id).filter(|session| session.token == Some(token)).ok_or(StoreError::Fenced(id))
+    }
+
+    fn lease(&mut self, id: SessionId) -> Result<Lease> {
+        let session = self.by_id.entry(id).or_default();
+        if session.token.is_some() {
+            return Err(StoreError::InUse(id));
+        }
+        self.tokens_issued += 1;
+        session.token = Some(self.tokens_issued);
+        Ok(Lease { id, token: self.tokens_issued })
+    }
+}
+
+#[async_trait]
+impl Store for MemoryStore {
+    async fn create(&self, id: SessionId) -> Result<Lease> {
+        let mut sessions = self.lock();
+        if sessions.stored(id).is_ok() {
+            return Err(StoreError::Exists(id));
+        }
+        sessions.lease(id)
+    }
+
+    async fn open(&self, id: SessionId) -> Result<Opened> {
+        let mut sessions = self.lock();
+        sessions.stored(id)?;
+        Ok(Opened { lease: sessions.lease(id)?, repair: None })
+    }
+
+    async fn append(&self, lease: Lease, entries: &[Entry]) -> Result<()> {
+        let mut sessions = self.lock();
+        let log = &mut sessions.held(lease)?.entries;
+        log.extend_from_slice(store::unwritten(entries, log.len() as u64)?);
+        Ok(())
+    }
+
+    async fn describe(&self, lease: Lease, meta: &Meta, _: &[Todo]) -> Result<()> {
+        self.lock().held(lease)?.meta = Some(meta.clone());
+        Ok(())
+    }
+
+    async fn close(&self, lease: Lease) -> Result<()> {
+        self.lock().held(lease)?.token = None;
+        Ok(())
+    }
+
+    async fn live(&self, id: SessionId) -> Result<Cursor> {
+        let cleared = self.lock().stored(id)?.entries.iter().rposition(|e| matches!(e.record, Record::Cleared(_)));
+        Ok(Cursor(cleared.unwrap_or(0) as u64))
+    }
+
+    async fn read(&self, id: SessionId, from: Cursor) -> Result<Page> {
+        let mut sessions = self.lock();
+        let rest = sessions.stored(id)?.entries.get(from.0 as usize..).unwrap_or_default();
+        Ok(Page {
+            entries: rest.iter().take(PAGE_ENTRIES).cloned().collect(),
+            damage: Vec::new(),
+            next: (rest.len() > PAGE_ENTRIES).then_some(Cursor(from.0 + PAGE_ENTRIES as u64)),
+        })
+    }
+
+    async fn put_blob(&self, lease: Lease, bytes: Vec<u8>) -> Result<BlobId> {
+        let blob = BlobId::of(&bytes);
+        self.lock().held(lease)?.blobs.insert(blob.clone(), bytes);
+        Ok(blob)
+    }
+
+    async fn blob(&self, id: SessionId, blob: &BlobId) -> Result<Option<Vec<u8>>> {
+        Ok(self.lock().by_id.get(&id).and_then(|session| session.blobs.get(blob).cloned()))
+    }
+
+    async fn list(&self, query: Query) -> Result<Vec<Summary>> {
+        let summarise = |(&id, session): (&SessionId, &Session)| {
+            Some(Summary {
+                modified_at: session.entries.last()?.at,
+                meta: session.meta.clone().unwrap_or_else(|| Meta::of(id, &Carry::default())),
+                bytes: 0,
+                live: session.token.is_some(),
+            })
+        };
+        let mut found: Vec<Summary> = self.lock().by_id.iter().filter_map(summarise).collect();
+        found.retain(|summary| matches(&query, &summary.meta));
+        found.sort_by_key(|summary| Reverse((summary.modified_at, summary.meta.created_at, summary.meta.id)));
+        found.truncate(query.limit.unwrap_or(usize::MAX));
+        Ok(found)
+    }
+
+    async fn delete(&self, id: SessionId) -> Result<()> {
+        let mut sessions = self.lock();
+        sessions.stored(id)?;
+        sessions.lease(id)?;
+        sessions.by_id.remove(&id);
+        Ok(())
+    }
+}
+
+fn matches(query: &Query, meta: &Meta) -> bool {
+    let named = |name: String| {
+        meta.id.to_string().starts_with(&name) || meta.title.as_ref().is_some_and(|title| title.to_lowercase() == name)
+    };
+    (query.project.is_none() || query.project == meta.project)
+        && (meta.continuable || !query.only_continuable)
+        && query.name.as_deref().map(str::to_lowercase).is_none_or(named)
+}

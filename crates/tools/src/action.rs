@@ -1,0 +1,72 @@
+//! A tool call whose input has been checked: what it would touch, and how to run it.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use cinnabar_protocol::row::ToolStatus;
+use cinnabar_session::Effect;
+use reqwest::Url;
+
+use crate::View;
+
+#[async_trait]
+pub trait Action: Send + Sync {
+    /// What the guard judges. An error says how to mend the call.
+    fn access(&self, view: &View) -> Result<Access>;
+
+    /// An error goes to the model, so it says what to do next.
+    async fn run(self: Box<Self>, view: View) -> Result<Output>;
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Access {
+    /// Only the session's own state.
+    Session,
+    Read(PathBuf),
+    Write(PathBuf),
+    Shell {
+        command: String,
+        folder: PathBuf,
+    },
+    Fetch(Url),
+    Skill(String),
+}
+
+impl Access {
+    /// Whether the call may run beside others of its kind.
+    pub fn is_read_only(&self) -> bool {
+        !matches!(self, Self::Write(_) | Self::Shell { .. })
+    }
+}
+
+#[derive(Debug)]
+pub struct Output {
+    pub status: ToolStatus,
+    pub text: String,
+    pub picture: Option<Picture>,
+    pub effects: Vec<Effect>,
+}
+
+#[derive(Debug)]
+pub struct Picture {
+    pub name: String,
+    pub media_type: &'static str,
+    pub bytes: Vec<u8>,
+}
+
+impl Output {
+    pub fn ok(text: impl Into<String>) -> Self {
+        Self { status: ToolStatus::Ok, text: text.into(), picture: None, effects: Vec::new() }
+    }
+
+    pub fn with(mut self, effect: Effect) -> Self {
+        self.effects.push(effect);
+        self
+    }
+}
+
+/// Runs work that computes or waits on the disk off the async thread.
+pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}

@@ -1,0 +1,17 @@
+//! One module for each tool, and what the file tools share.
+
+pub mod bash;
+pub mod edit;
+pub mod glob;
+pub mod grep;
+mod image;
+mod line_endings;
+mod matching;
+pub mod read;
+pub mod skill;
+pub mod todo_write;
+pub mod tool_search;
+mod user_file;
+mod walk;
+pub mod web_fetch;
+pub mod write;

@@ -1,0 +1,111 @@
+//! One of the user's files as the file tools see it: its text, apart from the mark that says how it is encoded.
+
+use std::{
+    fs,
+    io::{self, ErrorKind},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Result, anyhow, bail, ensure};
+use cinnabar_os::{file, path};
+use cinnabar_session::{Effect, Secrets, text};
+
+use crate::View;
+
+/// A larger file is read as a stream, and cannot be edited.
+pub const MAX_BYTES: u64 = 64 * 1024 * 1024;
+
+const UTF8: &[u8] = b"\xef\xbb\xbf";
+const UTF16_LE: &[u8] = b"\xff\xfe";
+const UTF16_BE: &[u8] = b"\xfe\xff";
+
+pub struct UserFile {
+    /// With every link followed, so that saving never replaces one.
+    path: PathBuf,
+    mark: &'static [u8],
+    /// UTF-8 if the file is UTF-16, and otherwise the file's own bytes, valid or not.
+    pub body: Vec<u8>,
+    digest: String,
+}
+
+impl UserFile {
+    pub fn new(path: &Path, mut bytes: Vec<u8>) -> Self {
+        let digest = text::digest(&bytes);
+        let mark = [UTF8, UTF16_LE, UTF16_BE].into_iter().find(|mark| bytes.starts_with(mark)).unwrap_or_default();
+        if mark.len() == 2 {
+            let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+            // Text that would not survive the way back stays as bytes.
+            let (mark, body) =
+                if malformed { (&[][..], bytes.clone()) } else { (mark, text.into_owned().into_bytes()) };
+            return Self { path: path::resolve(path), mark, body, digest };
+        }
+        bytes.drain(..mark.len());
+        Self { path: path::resolve(path), mark, body: bytes, digest }
+    }
+
+    /// Opens a file that is about to change, if the model knows it as it is. `None` if there is no such file.
+    pub fn for_change(path: &Path, view: &View) -> Result<Option<Self>> {
+        let bytes =
+            file::absent_is_none(file::read(path, MAX_BYTES)).map_err(|error| unreadable(path, &error, view))?;
+        let Some(opened) = bytes.map(|bytes| Self::new(path, bytes)) else { return Ok(None) };
+        let name = view.show(path);
+        match view.seen.get(&*opened.path.to_string_lossy()) {
+            Some(digest) if *digest == opened.digest => Ok(Some(opened)),
+            Some(_) => bail!("{name} has changed since you read it. Read it again, then redo the change."),
+            None => bail!("{name} exists and you have not read it. Read it first, so that nothing in it is lost."),
+        }
+    }
+
+    pub fn seen(&self) -> Effect {
+        saw(&self.path, self.digest.clone())
+    }
+
+    pub fn save(self, body: &[u8], view: &View) -> Result<Effect> {
+        let masks = |bytes| memchr::memmem::find_iter(bytes, Secrets::MASK).count();
+        ensure!(
+            masks(body) <= masks(&self.body) || !view.context.secrets.are_in(&self.body),
+            "Not written: {} stands for a key that you cannot see, and would replace it. Use Edit on the other lines.",
+            Secrets::MASK
+        );
+        let mut bytes = self.mark.to_vec();
+        match self.mark {
+            UTF16_LE => bytes.extend(String::from_utf8_lossy(body).encode_utf16().flat_map(u16::to_le_bytes)),
+            UTF16_BE => bytes.extend(String::from_utf8_lossy(body).encode_utf16().flat_map(u16::to_be_bytes)),
+            mark => bytes.extend_from_slice(body.strip_prefix(mark).unwrap_or(body)),
+        }
+        file::rewrite(&self.path, &bytes).map_err(|error| unwritable(&self.path, &error, view))?;
+        Ok(saw(&self.path, text::digest(&bytes)))
+    }
+
+    pub fn create(path: &Path, content: &str, view: &View) -> Result<Effect> {
+        let path = path::resolve(path);
+        file::create(&path, content.as_bytes()).map_err(|error| unwritable(&path, &error, view))?;
+        Ok(saw(&path, text::digest(content.as_bytes())))
+    }
+}
+
+fn saw(path: &Path, digest: String) -> Effect {
+    Effect::Saw { path: path.to_string_lossy().into_owned(), digest }
+}
+
+fn unwritable(path: &Path, error: &io::Error, view: &View) -> anyhow::Error {
+    anyhow!("Cannot write {}: {error}. Nothing has changed. Mend the cause, or tell the user.", view.show(path))
+}
+
+pub fn unreadable(path: &Path, error: &io::Error, view: &View) -> anyhow::Error {
+    let name = view.show(path);
+    match error.kind() {
+        ErrorKind::NotFound | ErrorKind::NotADirectory => {
+            let entries = fs::read_dir(path.parent().unwrap_or(path)).into_iter().flatten().flatten().take(10_000);
+            let siblings: Vec<String> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+            let typed = path.file_name().unwrap_or_default().to_string_lossy();
+            let mut hint = text::did_you_mean(&typed, siblings.iter().map(String::as_str));
+            if hint.is_empty() {
+                hint = "; search for it by name.".to_owned();
+            }
+            anyhow!("{name} does not exist (the current folder is {}){hint}", view.folder.display())
+        }
+        ErrorKind::IsADirectory => anyhow!("{name} is a folder. List it, then name a file in it."),
+        _ => anyhow!("Cannot read {name}: {error}. If you need it, try a shell command."),
+    }
+}

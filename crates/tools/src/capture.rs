@@ -1,0 +1,101 @@
+//! Output of any length in fixed memory: its start and end for the model, and the whole in a file. Keys are masked.
+
+use std::{
+    fs::File,
+    io::{self, Write},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use cinnabar_os::file;
+
+use crate::Context;
+
+const HEAD_BYTES: usize = 10_000;
+const TAIL_BYTES: usize = 20_000;
+const FILE_BYTES: u64 = 64 * 1024 * 1024;
+
+/// The most that one result may hold. Tools that page stay below it.
+pub const RESULT_BYTES: usize = 64_000;
+
+pub struct Capture {
+    context: Arc<Context>,
+    /// What may be the start of a key.
+    held: Vec<u8>,
+    kept: Kept,
+}
+
+#[derive(Default)]
+struct Kept {
+    /// The head, and then at least the tail.
+    bytes: Vec<u8>,
+    total: u64,
+    file: Option<io::Result<(PathBuf, File)>>,
+}
+
+impl Capture {
+    pub fn new(context: &Arc<Context>) -> Self {
+        Self { context: Arc::clone(context), held: Vec::new(), kept: Kept::default() }
+    }
+
+    /// Writes all the output to a file from now on, so that it can be read while it grows.
+    pub fn file(&mut self) -> io::Result<&Path> {
+        Ok(&self.kept.file.insert(self.context.spill.create()).as_ref().map_err(|e| io::Error::other(e.to_string()))?.0)
+    }
+
+    pub fn push(&mut self, bytes: &[u8]) {
+        self.held.extend_from_slice(bytes);
+        self.context.secrets.mask_stream(&mut self.held, &mut |bytes| self.kept.push(bytes, &self.context));
+    }
+
+    pub fn finish(mut self) -> String {
+        self.kept.push(&self.held, &self.context);
+        let Kept { bytes, total, file } = self.kept;
+        if total <= (HEAD_BYTES + TAIL_BYTES) as u64 {
+            return String::from_utf8_lossy(&bytes).into_owned();
+        }
+        // Cut between lines, where a line ends near enough.
+        let (head, tail) = (&bytes[..HEAD_BYTES], &bytes[bytes.len() - TAIL_BYTES..]);
+        let head = &head[..memchr::memrchr(b'\n', head).filter(|&end| end > HEAD_BYTES / 2).unwrap_or(HEAD_BYTES)];
+        let tail = &tail[memchr::memchr(b'\n', tail).filter(|&end| end < TAIL_BYTES / 2).map_or(0, |end| end + 1)..];
+        let rest = match file {
+            Some(Ok((path, _))) if total <= FILE_BYTES => format!("Read or search {} for all of it", path.display()),
+            Some(Ok((path, _))) => format!("{} has the first {}", path.display(), file::size(FILE_BYTES)),
+            Some(Err(error)) => format!("They could not be saved ({error}), so ask for less"),
+            None => String::new(),
+        };
+        let left_out = total - (head.len() + tail.len()) as u64;
+        let (head, tail) = (String::from_utf8_lossy(head), String::from_utf8_lossy(tail));
+        format!("{head}\n[{left_out} bytes left out. {rest}]\n{tail}")
+    }
+
+    /// The last step of every call.
+    pub fn cap(context: &Arc<Context>, text: String) -> String {
+        if text.len() <= RESULT_BYTES {
+            return context.secrets.mask(&text).into_owned();
+        }
+        let mut capture = Self::new(context);
+        capture.push(text.as_bytes());
+        capture.finish()
+    }
+}
+
+impl Kept {
+    fn push(&mut self, bytes: &[u8], context: &Context) {
+        if self.file.is_none() && self.bytes.len() + bytes.len() > HEAD_BYTES + TAIL_BYTES {
+            let start = |(path, mut file): (PathBuf, File)| file.write_all(&self.bytes).map(|()| (path, file));
+            self.file = Some(context.spill.create().and_then(start));
+        }
+        let room = FILE_BYTES.saturating_sub(self.total).min(bytes.len() as u64) as usize;
+        if let Some(Ok((_, file))) = &mut self.file
+            && let Err(error) = file.write_all(&bytes[..room])
+        {
+            self.file = Some(Err(error));
+        }
+        self.total += bytes.len() as u64;
+        self.bytes.extend_from_slice(bytes);
+        if self.bytes.len() > HEAD_BYTES + 2 * TAIL_BYTES {
+            self.bytes.drain(HEAD_BYTES..self.bytes.len() - TAIL_BYTES);
+        }
+    }
+}

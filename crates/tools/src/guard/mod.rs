@@ -1,0 +1,205 @@
+//! The permission guard: from a mode, rules and what a call would touch, to allow, ask or deny.
+
+mod rules;
+mod shell;
+#[cfg(test)]
+mod tests;
+mod zones;
+
+use std::{
+    path::Path,
+    sync::{PoisonError, RwLock},
+};
+
+use anyhow::Result;
+use cinnabar_os::path;
+use cinnabar_protocol::Mode;
+use cinnabar_session::Rule;
+pub use zones::Zones;
+
+use self::rules::{Compiled, Subject};
+use crate::Access;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Verdict {
+    Allow,
+    /// `grants` are rules that would allow the call from now on. Some asks have none.
+    Ask {
+        reason: String,
+        grants: Vec<String>,
+    },
+    Deny {
+        reason: String,
+    },
+}
+
+impl Verdict {
+    fn ask(reason: impl Into<String>, grant: Option<String>) -> Self {
+        Self::Ask { reason: reason.into(), grants: Vec::from_iter(grant) }
+    }
+
+    fn strictest(self, other: Self) -> Self {
+        match (self, other) {
+            (deny @ Self::Deny { .. }, _) | (_, deny @ Self::Deny { .. }) => deny,
+            (Self::Allow, verdict) | (verdict, Self::Allow) => verdict,
+            // An ask that no rule can settle outranks one that a rule can.
+            (Self::Ask { reason, grants }, Self::Ask { .. }) | (Self::Ask { .. }, Self::Ask { reason, grants })
+                if grants.is_empty() =>
+            {
+                Self::Ask { reason, grants }
+            }
+            (Self::Ask { reason, mut grants }, Self::Ask { grants: mut more, .. }) => {
+                more.retain(|grant| !grants.contains(grant));
+                grants.extend(more);
+                Self::Ask { reason, grants }
+            }
+        }
+    }
+}
+
+pub struct Guard {
+    mode: Mode,
+    zones: Zones,
+    allow: RwLock<Vec<Compiled>>,
+    ask: Vec<Compiled>,
+    deny: Vec<Compiled>,
+}
+
+impl Guard {
+    pub fn new(mode: Mode, zones: Zones, allow: &[Rule], ask: &[Rule], deny: &[Rule]) -> Result<Self> {
+        let compile =
+            |rules: &[Rule]| rules.iter().map(|rule| Compiled::new(rule.clone(), &zones)).collect::<Result<Vec<_>>>();
+        let ask = if mode == Mode::Sovereign { &[] } else { ask };
+        Ok(Self { mode, allow: RwLock::new(compile(allow)?), ask: compile(ask)?, deny: compile(deny)?, zones })
+    }
+
+    pub fn zones(&self) -> &Zones {
+        &self.zones
+    }
+
+    /// Adds an allow rule for the rest of the session.
+    pub fn grant(&self, rule: &str) -> Result<()> {
+        let rule = Compiled::new(Rule::parse(rule, "this session").map_err(anyhow::Error::msg)?, &self.zones)?;
+        self.allow.write().unwrap_or_else(PoisonError::into_inner).push(rule);
+        Ok(())
+    }
+
+    /// The deny rule that covers every call of `tool`, which is then not offered at all.
+    pub fn withholds(&self, tool: &str) -> Option<&Rule> {
+        self.deny.iter().find(|rule| rule.covers_tool(tool)).map(|rule| &rule.rule)
+    }
+
+    pub fn judge(&self, tool: &str, access: &Access) -> Verdict {
+        let verdict = self.restriction(|rule| rule.covers_tool(tool)).strictest(match access {
+            Access::Session => Verdict::Allow,
+            Access::Read(path) => self.read(tool, path),
+            Access::Write(path) => self.write(tool, path),
+            Access::Shell { command, folder } => self.shell(command, folder),
+            Access::Fetch(url) => self.fetch(tool, url.host_str().unwrap_or_default()),
+            Access::Skill(name) => self.restriction(|rule| rule.covers(Subject::Skill(name))),
+        });
+        match verdict {
+            Verdict::Ask { reason, .. } if self.mode == Mode::DontAsk => {
+                Verdict::Deny { reason: format!("{reason}, and dontAsk mode refuses whatever would ask") }
+            }
+            verdict => verdict,
+        }
+    }
+
+    /// Whether rules keep a file that a search of `root` meets from the model.
+    pub(crate) fn hides_below(&self, root: &Path) -> impl Fn(&Path) -> bool + Sync {
+        let (root, resolved) = (root.to_owned(), path::resolve(root));
+        // An ask about the root itself has been answered by now.
+        let asks = self.ask.iter().filter(|rule| !rule.covers(Subject::Read(&resolved)));
+        let rules: Vec<&Compiled> = self.deny.iter().chain(asks).filter(|rule| rule.is_about_reading()).collect();
+        move |file| {
+            let forms = || [path::tidy(file), resolved.join(file.strip_prefix(&root).unwrap_or(file))];
+            !rules.is_empty() && forms().iter().any(|file| rules.iter().any(|rule| rule.covers(Subject::Read(file))))
+        }
+    }
+
+    /// What the deny and ask rules make of something.
+    fn restriction(&self, covers: impl Fn(&Compiled) -> bool) -> Verdict {
+        let named = |rules: &[Compiled]| {
+            rules.iter().find(|rule| covers(rule)).map(|c| format!("the rule {} in {}", c.rule, c.rule.source))
+        };
+        match named(&self.deny) {
+            Some(rule) => Verdict::Deny { reason: format!("{rule} denies it") },
+            None => named(&self.ask).map_or(Verdict::Allow, |rule| Verdict::ask(format!("{rule} asks first"), None)),
+        }
+    }
+
+    /// A restriction holds for a path as it is written and for where it leads.
+    fn path_restriction(&self, typed: &Path, subject: fn(&Path) -> Subject<'_>) -> Verdict {
+        if self.deny.is_empty() && self.ask.is_empty() {
+            return Verdict::Allow;
+        }
+        let forms = [path::tidy(typed), path::resolve(typed)];
+        self.restriction(|rule| forms.iter().any(|path| rule.covers(subject(path))))
+    }
+
+    fn allows(&self, covers: impl Fn(&Compiled) -> bool) -> bool {
+        self.allow.read().unwrap_or_else(PoisonError::into_inner).iter().any(covers)
+    }
+
+    fn read(&self, tool: &str, typed: &Path) -> Verdict {
+        let target = path::resolve(typed);
+        let passes = !matches!(self.mode, Mode::Default | Mode::DontAsk)
+            || self.zones.is_readable(&target)
+            || self.allows(|rule| rule.covers_tool(tool) || rule.covers(Subject::Read(&target)));
+        let outside =
+            || Verdict::ask(format!("{} is outside the project", target.display()), path_grant("Read", &target));
+        self.path_restriction(typed, |path| Subject::Read(path)).strictest(if passes {
+            Verdict::Allow
+        } else {
+            outside()
+        })
+    }
+
+    fn write(&self, tool: &str, typed: &Path) -> Verdict {
+        let target = path::resolve(typed);
+        let inside = target.starts_with(&self.zones.project);
+        let by_mode = match self.mode {
+            Mode::Sovereign => Verdict::Allow,
+            Mode::Apollo if target == self.zones.plan => Verdict::Allow,
+            Mode::Apollo => {
+                Verdict::Deny { reason: format!("planning mode may only write {}", self.zones.plan.display()) }
+            }
+            _ if target.starts_with(&self.zones.scratch) => Verdict::Allow,
+            Mode::Implement | Mode::Flow if inside => Verdict::Allow,
+            _ if self.allows(|rule| rule.covers_tool(tool) || rule.covers(Subject::Write(&target))) => Verdict::Allow,
+            mode if inside => Verdict::ask(
+                format!("{mode} mode asks before it changes {}", target.display()),
+                Some("Edit(./**)".into()),
+            ),
+            _ => Verdict::ask(format!("{} is outside the project", target.display()), path_grant("Edit", &target)),
+        };
+        self.write_restriction(typed).strictest(by_mode)
+    }
+
+    /// What holds for a change to a file whatever the allow rules say.
+    fn write_restriction(&self, typed: &Path) -> Verdict {
+        self.path_restriction(typed, |path| Subject::Write(path)).strictest(self.protection(typed))
+    }
+
+    fn protection(&self, typed: &Path) -> Verdict {
+        let target = path::resolve(typed);
+        let is_protected = [&path::tidy(typed), &target].into_iter().any(|path| self.zones.is_protected(path));
+        if self.mode == Mode::Sovereign || !is_protected || target.starts_with(&self.zones.scratch) {
+            return Verdict::Allow;
+        }
+        Verdict::ask(format!("{} belongs to git or to an agent's settings", target.display()), None)
+    }
+
+    fn fetch(&self, tool: &str, host: &str) -> Verdict {
+        let covers = |rule: &Compiled| rule.covers(Subject::Host(host));
+        let passes = matches!(self.mode, Mode::Flow | Mode::Sovereign)
+            || self.allows(|rule| rule.covers_tool(tool) || covers(rule));
+        let ask = || Verdict::ask(format!("it reaches {host}"), Some(format!("WebFetch(domain:{host})")));
+        self.restriction(covers).strictest(if passes { Verdict::Allow } else { ask() })
+    }
+}
+
+fn path_grant(tool: &str, target: &Path) -> Option<String> {
+    Some(format!("{tool}({})", globset::escape(target.to_str()?)))
+}

@@ -1,0 +1,236 @@
+//! What is known about particular programs: which only read, which change files, and which reach far.
+
+use super::parse::Word;
+
+/// Programs that run the command in their later words.
+const WRAPPERS: &[&str] = &[
+    "builtin", "busybox", "command", "doas", "env", "exec", "find", "flock", "ionice", "nice", "nohup", "npx",
+    "setsid", "stdbuf", "sudo", "time", "timeout", "watch", "xargs",
+];
+const SHELLS: &[&str] = &["bash", "dash", "ksh", "sh", "zsh"];
+const WRITERS: &[&str] = &["chmod", "chown", "dd", "mv", "rm", "rmdir", "shred", "tee", "touch", "truncate", "unlink"];
+/// These change only their last operand.
+const COPIERS: &[&str] = &["cp", "install", "ln", "rsync"];
+
+/// Programs that only read, each with the options that would make it do more.
+const READERS: &[(&str, &[&str])] = &[
+    ("[", &["-v", "-R"]),
+    ("basename", &[]),
+    ("cat", &[]),
+    ("cd", &["-P", "-L"]),
+    ("cmp", &[]),
+    ("comm", &[]),
+    ("cut", &[]),
+    ("df", &[]),
+    ("diff", &["-r", "--recursive"]),
+    ("dirname", &[]),
+    ("du", &["-L", "--dereference"]),
+    ("echo", &[]),
+    ("false", &[]),
+    ("grep", &["-R", "--dereference-recursive"]),
+    ("head", &[]),
+    ("id", &[]),
+    ("ls", &["-L", "--dereference"]),
+    ("nl", &[]),
+    ("od", &[]),
+    ("printf", &["-v"]),
+    ("pwd", &[]),
+    ("readlink", &[]),
+    ("realpath", &[]),
+    ("rg", &["-L", "-z", "--follow", "--hostname-bin", "--pre", "--search-zip"]),
+    ("seq", &[]),
+    ("sha256sum", &["-c", "--check"]),
+    ("sleep", &[]),
+    ("sort", &["-o", "-T", "--compress-program", "--output", "--temporary-directory"]),
+    ("stat", &[]),
+    ("tac", &[]),
+    ("tail", &[]),
+    ("test", &["-v", "-R"]),
+    ("tr", &[]),
+    ("true", &[]),
+    ("uname", &[]),
+    ("wc", &[]),
+    ("which", &[]),
+    ("whoami", &[]),
+];
+const FIND_ACTIONS: &[&str] = &["-L", "-delete", "-exec", "-files0-from", "-fls", "-follow", "-fprint", "-ok"];
+const GIT_READERS: &[&str] =
+    &["blame", "diff", "log", "ls-files", "merge-base", "rev-list", "rev-parse", "show", "status"];
+const GIT_BRANCH_LISTING: &[&str] = &["--all", "--list", "--show-current", "-a", "-r", "-v", "-vv"];
+
+const ESCALATES: &str = "it raises privileges";
+const REWRITES: &str = "it publishes or rewrites git history, or discards work";
+const PUBLISHES: &str = "it publishes or deploys";
+
+/// A program (or any, for `*`), words that its arguments must all include, and why that asks.
+const FAR_REACHING: &[(&str, &[&str], &str)] = &[
+    ("cinnabar", &["trust"], ESCALATES),
+    ("doas", &[], ESCALATES),
+    ("pkexec", &[], ESCALATES),
+    ("su", &[], ESCALATES),
+    ("sudo", &[], ESCALATES),
+    ("git", &["branch", "-D"], REWRITES),
+    ("git", &["clean"], REWRITES),
+    ("git", &["commit", "--amend"], REWRITES),
+    ("git", &["filter-branch"], REWRITES),
+    ("git", &["filter-repo"], REWRITES),
+    ("git", &["push"], REWRITES),
+    ("git", &["rebase"], REWRITES),
+    ("git", &["reflog", "expire"], REWRITES),
+    ("git", &["reset", "--hard"], REWRITES),
+    ("git", &["stash", "clear"], REWRITES),
+    ("git", &["stash", "drop"], REWRITES),
+    ("git", &["update-ref"], REWRITES),
+    ("docker", &["push"], PUBLISHES),
+    ("gem", &["push"], PUBLISHES),
+    ("gh", &["pr", "create"], PUBLISHES),
+    ("gh", &["pr", "merge"], PUBLISHES),
+    ("gh", &["release", "create"], PUBLISHES),
+    ("helm", &["install"], PUBLISHES),
+    ("helm", &["upgrade"], PUBLISHES),
+    ("kubectl", &["apply"], PUBLISHES),
+    ("kubectl", &["delete"], PUBLISHES),
+    ("terraform", &["apply"], PUBLISHES),
+    ("terraform", &["destroy"], PUBLISHES),
+    ("twine", &["upload"], PUBLISHES),
+    ("*", &["deploy"], PUBLISHES),
+    ("*", &["publish"], PUBLISHES),
+];
+
+pub fn program(word: &Word) -> &str {
+    word.text.rsplit('/').next().unwrap_or_default()
+}
+
+/// The command, and each command that it may be a wrapper for.
+pub fn unwrapped(words: &[Word]) -> impl Iterator<Item = &[Word]> {
+    let starts = if words.first().is_some_and(|name| WRAPPERS.contains(&program(name))) { 32 } else { 1 };
+    (0..words.len().min(starts)).map(|start| &words[start..])
+}
+
+/// The words that a shell would run as a command line. They are empty when it reads one from its input.
+pub fn inner_line(words: &[Word]) -> Option<&[Word]> {
+    let (name, arguments) = words.split_first()?;
+    match program(name) {
+        "eval" => Some(arguments),
+        "trap" => arguments.get(..1),
+        name if SHELLS.contains(&name) => {
+            let flag = arguments.iter().position(|word| has_option(&[&word.text], &["-c"]));
+            let operand = |from: usize| {
+                arguments.iter().skip(from).position(|word| !word.text.starts_with('-')).map(|at| from + at)
+            };
+            match (flag, operand(flag.unwrap_or(0))) {
+                (Some(_), Some(line)) => arguments.get(line..=line),
+                (None, Some(_script)) => None,
+                (_, None) => (!has_option(&texts(arguments), &["--version"])).then_some(&[]),
+            }
+        }
+        _ => None,
+    }
+}
+
+pub fn texts(words: &[Word]) -> Vec<&str> {
+    words.iter().map(|word| &word.text[..]).collect()
+}
+
+/// The arguments from the subcommand on, for git; all of them otherwise.
+pub fn subcommand<'a, 'b>(name: &str, mut arguments: &'a [&'b str]) -> &'a [&'b str] {
+    while name == "git"
+        && let [option, rest @ ..] = arguments
+        && option.starts_with('-')
+    {
+        let takes_value = ["-C", "-c", "--git-dir", "--namespace", "--work-tree"].contains(option);
+        arguments = &rest[usize::from(takes_value).min(rest.len())..];
+    }
+    arguments
+}
+
+/// Short options may be run together, and long ones shortened.
+fn has_option(arguments: &[&str], options: &[&str]) -> bool {
+    arguments.iter().any(|argument| {
+        let name = argument.split('=').next().unwrap_or_default();
+        options.iter().any(|option| match (argument.starts_with("--"), option.starts_with("--")) {
+            (true, true) => name.len() > 2 && option.starts_with(name),
+            (false, false) => argument.starts_with('-') && argument.contains(&option[1..]),
+            _ => false,
+        })
+    })
+}
+
+pub fn only_reads(name: &str, arguments: &[&str]) -> bool {
+    // A path glued to a short option is not told from the option's letters.
+    let hides_path =
+        |argument: &&str| argument.starts_with('-') && !argument.starts_with("--") && argument.contains('/');
+    if arguments.iter().any(hides_path) || has_option(arguments, &["--files0-from"]) {
+        return false;
+    }
+    let is_range = |script: &str| {
+        script.strip_suffix('p').is_some_and(|lines| lines.chars().all(|c| c.is_ascii_digit() || ",$".contains(c)))
+    };
+    match (name, arguments) {
+        ("cd", [] | ["-"]) => false,
+        ("find", _) => !arguments.iter().any(|argument| FIND_ACTIONS.iter().any(|action| argument.starts_with(action))),
+        ("sed", ["-n", script, files @ ..]) => is_range(script) && !files.iter().any(|file| file.starts_with('-')),
+        ("uniq", _) => {
+            arguments.iter().filter(|argument| !argument.starts_with('-') || matches!(**argument, "-" | "--")).count()
+                < 2
+        }
+        ("git", ["--no-pager", rest @ ..]) => only_reads(name, rest),
+        ("git", ["branch", rest @ ..]) => rest.iter().all(|option| GIT_BRANCH_LISTING.contains(option)),
+        ("git", [verb, rest @ ..]) => {
+            GIT_READERS.contains(verb) && !has_option(rest, &["--output", "--ext-diff", "--show-signature"])
+        }
+        _ => READERS.iter().any(|(reader, options)| *reader == name && !has_option(arguments, options)),
+    }
+}
+
+/// Whether a reader prints files that its arguments do not name.
+pub fn reads_trees(name: &str, arguments: &[&str]) -> bool {
+    match name {
+        "grep" => has_option(arguments, &["-r", "-d", "--recursive", "--directories"]),
+        "git" => !matches!(arguments.first(), Some(&("status" | "branch" | "rev-parse"))),
+        _ => name == "rg" || name == "diff",
+    }
+}
+
+/// The arguments that name what a command changes.
+pub fn written(words: &[Word]) -> Vec<&Word> {
+    let Some((name, arguments)) = words.split_first() else { return Vec::new() };
+    let (name, texts) = (program(name), texts(arguments));
+    let mut operands: Vec<&Word> = arguments.iter().filter(|word| !word.text.starts_with('-')).collect();
+    match name {
+        "dd" => operands.retain(|word| word.text.starts_with("of=")),
+        "sed" if has_option(&texts, &["-i", "--in-place"]) => drop(operands.drain(..operands.len().min(1))),
+        "find" if texts.contains(&"-delete") || texts.contains(&"rm") => {
+            operands.truncate(texts.iter().take_while(|text| !text.starts_with('-')).count());
+        }
+        _ if COPIERS.contains(&name) && !has_option(&texts, &["-t"]) => {
+            drop(operands.drain(..operands.len().saturating_sub(1)))
+        }
+        _ if WRITERS.contains(&name) || COPIERS.contains(&name) => {}
+        _ => operands.clear(),
+    }
+    operands
+}
+
+/// Why a command asks even in flow mode.
+pub fn far_reaching(name: &str, arguments: &[&str]) -> Option<&'static str> {
+    let arguments = subcommand(name, arguments);
+    if name == "git"
+        && arguments.first() == Some(&"config")
+        && arguments.iter().filter(|word| !word.starts_with('-')).count() > 2
+    {
+        return Some("it changes git's settings");
+    }
+    let runs_tasks = !["git", "find", "mkdir"].contains(&name)
+        && !READERS.iter().any(|(reader, _)| *reader == name)
+        && ![WRITERS, COPIERS].concat().contains(&name);
+    let applies = |(program, words, _): &&(&str, &[&str], &str)| match *program {
+        "*" => {
+            runs_tasks
+                && arguments.iter().filter(|word| !word.starts_with('-')).take(2).any(|word| words.contains(word))
+        }
+        "git" if arguments.first() != words.first() => false,
+        program => program == name && words.iter().all(|word| arguments.contains(word)),
+    };
+    FAR_REACHING.iter().find(applies).map(|(_, _, why)| *why)
+}

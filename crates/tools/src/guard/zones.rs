@@ -1,0 +1,44 @@
+//! The parts of the file system that the permission modes tell apart.
+
+use std::path::{Path, PathBuf};
+
+/// Every path here has its links resolved.
+#[derive(Debug, Clone, Default)]
+pub struct Zones {
+    pub project: PathBuf,
+    pub home: Option<PathBuf>,
+    /// The session's temporary folder, which is the model's to write.
+    pub scratch: PathBuf,
+    /// The one file that planning mode may write.
+    pub plan: PathBuf,
+    /// Places outside the project that the model is sent to read: overflow files and skills.
+    pub readable: Vec<PathBuf>,
+    /// Cinnabar's own settings, approvals and sessions.
+    pub protected: Vec<PathBuf>,
+}
+
+const AGENT_FOLDERS: [&str; 3] = [".cinnabar", ".mercury", ".claude"];
+
+impl Zones {
+    pub(super) fn is_own(&self, path: &Path) -> bool {
+        path.starts_with(&self.project) || path.starts_with(&self.scratch)
+    }
+
+    pub(super) fn is_readable(&self, path: &Path) -> bool {
+        let is_sent = self.readable.iter().any(|folder| path.starts_with(folder));
+        self.is_own(path) || is_sent || path == self.plan || path == Path::new("/dev/null")
+    }
+
+    /// Whether a change to `path` could run a command later, or widen what the session may do.
+    pub(super) fn is_protected(&self, path: &Path) -> bool {
+        // In lower case, since many file systems do not tell the cases apart.
+        let inside = path.strip_prefix(&self.project).unwrap_or(path).to_string_lossy().to_lowercase();
+        let names: Vec<&str> = inside.split('/').collect();
+        let is_config = |name: &&str| name.starts_with("settings") || ["hooks", "mcp.json"].contains(name);
+        self.protected.iter().any(|own| path.starts_with(own))
+            || names.iter().enumerate().any(|(place, name)| {
+                [".git", ".gitconfig", ".githooks", ".husky", ".mcp.json"].contains(name)
+                    || (AGENT_FOLDERS.contains(name) && names.get(place + 1).is_none_or(is_config))
+            })
+    }
+}
