@@ -87,7 +87,8 @@ fn inline(value: String) -> Result<Inline, Refusal> {
     if value.trim_start().starts_with('{') {
         return Ok(Inline { source: "--config".to_owned(), text: value });
     }
-    Ok(Inline { text: read(Path::new(&value))?, source: value })
+    let path = std::path::absolute(&value).map_err(Refusal::usage)?;
+    Ok(Inline { text: read(&path)?, source: path.display().to_string() })
 }
 
 fn rules(words: &[String], flag: &str) -> Result<Vec<Rule>, Refusal> {

@@ -92,7 +92,12 @@ async fn open(
     let piped = if io::stdin().is_terminal() {
         String::new()
     } else {
-        piped().await.map_err(|error| Refusal::usage(format!("cannot take standard input: {error}")))?
+        tokio::time::timeout(launch.limits.time.unwrap_or(Duration::MAX), piped())
+            .await
+            .map_err(|_| {
+                Refusal::load("standard input did not end within --max-time; add </dev/null if there is none")
+            })?
+            .map_err(|error| Refusal::usage(format!("cannot take standard input: {error}")))?
     };
     let prompt = [typed, piped].into_iter().filter(|part| !part.trim().is_empty()).collect::<Vec<_>>().join("\n\n");
     if prompt.is_empty() {

@@ -41,6 +41,7 @@ impl FromStr for Layer {
 /// Settings that were given on the command line.
 #[derive(Debug, Clone)]
 pub struct Inline {
+    /// The file's absolute path, or the flag's name.
     pub source: String,
     pub text: String,
 }

@@ -14,6 +14,7 @@ use serde_json::Value;
 use crate::Loader;
 
 const MAX_BYTES: u64 = 256 * 1024;
+const KEYS: [&str; 3] = ["name", "description", "disable-model-invocation"];
 /// The format's own limits.
 const NAME_CHARS: usize = 64;
 const DESCRIPTION_CHARS: usize = 1024;
@@ -50,7 +51,7 @@ impl Loader<'_> {
 fn read(path: &Path) -> Result<Skill> {
     let text = file::read_text(path, MAX_BYTES)?;
     let (matter, body) = text::front_matter(&text);
-    let matter: Value = serde_saphyr::from_str(&quote_colons(matter)).map_err(|error| {
+    let matter: Value = serde_saphyr::from_str(&entries_as_yaml(matter)).map_err(|error| {
         anyhow::anyhow!("its front matter is not YAML: {}", text::headline(&error.to_string(), 200))
     })?;
     let field = |name: &str| Some(matter.as_object()?.iter().find(|(key, _)| key.eq_ignore_ascii_case(name))?.1);
@@ -61,19 +62,25 @@ fn read(path: &Path) -> Result<Skill> {
         name: text::headline(name, NAME_CHARS),
         description: text::headline(&description.split_whitespace().collect::<Vec<_>>().join(" "), DESCRIPTION_CHARS),
         path: path.to_owned(),
-        by_hand_only: field("disable-model-invocation") == Some(&Value::Bool(true)),
+        by_hand_only: field("disable-model-invocation").is_some_and(|value| value == true || value == "true"),
     })
 }
 
-/// Other agents accept `description: Use when: x`, which YAML does not, so many published skills have it.
-fn quote_colons(matter: &str) -> String {
-    let quote = |line: &str| match line.split_once(": ") {
-        Some((key, value))
-            if !key.starts_with(' ') && value.starts_with(char::is_alphabetic) && value.contains(": ") =>
-        {
-            format!("{key}: >-\n  {value}\n")
+/// The front matter's entries that Cinnabar reads, as YAML. Other agents accept `description: Use when: x` and
+/// `argument-hint: [a] [b]`, which YAML does not, so many published skills have them.
+fn entries_as_yaml(matter: &str) -> String {
+    let (mut yaml, mut is_read) = (String::new(), false);
+    for line in matter.lines() {
+        let entry = line.split_once(':').filter(|_| !line.starts_with([' ', '\t', '#']));
+        is_read = entry.map_or(is_read, |(key, _)| KEYS.iter().any(|read| read.eq_ignore_ascii_case(key.trim())));
+        match entry.map(|(key, value)| (key, value.trim())) {
+            _ if !is_read => {}
+            Some((key, value)) if value.starts_with(char::is_alphabetic) && value.contains(": ") => {
+                yaml += &format!("{key}: >-\n  {value}\n")
+            }
+            Some((key, value)) => yaml += &format!("{key}: {value}\n"),
+            None => yaml += &format!("{line}\n"),
         }
-        _ => format!("{line}\n"),
-    };
-    matter.lines().map(quote).collect()
+    }
+    yaml
 }

@@ -99,9 +99,10 @@ impl Opening<'_> {
             warnings.push("no record of this session is kept, since records.retentionDays is 0".into());
         }
         let store: Arc<dyn Store> = if is_recorded { Arc::clone(saved) } else { Arc::new(MemoryStore::default()) };
-        let id = same.or(self.launch.session_id).unwrap_or_else(SessionId::generate);
+        // An unrecorded copy takes an id of its own too, since the original may be live in its temporary folder.
+        let id = self.launch.session_id.unwrap_or_else(SessionId::generate);
         let mut journal = Journal::create(store, id, *clock, host).await?;
-        journal.begin(self.source.filter(|_| self.launch.fork));
+        journal.begin(self.source);
         if let Some(source) = self.source {
             journal.copy(&**saved, source, warnings).await?;
         }
@@ -121,6 +122,9 @@ impl Opening<'_> {
         let (instructions, skills) =
             if config.lean { Default::default() } else { (self.loader.instructions(), self.loader.skills()) };
         let (tools, withheld) = self.tools(journal, &config, shells, secrets, &skills)?;
+        for rule in [&self.rules.deny, &self.rules.ask, &launch.deny].into_iter().flatten() {
+            self.loader.warnings.extend(Roster::misnamed(rule));
+        }
         let offered = skills.iter().filter(|skill| tools.skills.contains_key(&skill.name)).cloned().collect();
         let (brief, addition) = (launch.brief.clone(), launch.brief_addition.clone());
         let briefing =
@@ -184,6 +188,7 @@ impl Opening<'_> {
         let skill_folders = skills.iter().filter_map(|skill| Some(path::resolve(&skill.path).parent()?.to_owned()));
         let own = [home.config.join("settings.json"), home.state.join("trust"), home.sessions.clone()];
         let extensions = self.launch.extensions.iter().map(|folder| folder.join("settings.json"));
+        let named = self.launch.settings.as_ref().map(|inline| self.world.folder.join(&inline.source));
         let inherited = journal.state.carry.header.as_ref().and_then(|header| header.forked_from);
         let overflows =
             inherited.into_iter().chain([journal.id()]).map(|id| path::resolve(&home.overflow().join(id.to_string())));
@@ -193,7 +198,7 @@ impl Opening<'_> {
             scratch: scratch.path().to_owned(),
             plan: path::resolve(&home.plan(&id)),
             readable: skill_folders.chain(overflows).collect(),
-            protected: own.into_iter().chain(extensions).map(|own| path::resolve(&own)).collect(),
+            protected: own.into_iter().chain(extensions).chain(named).map(|own| path::resolve(&own)).collect(),
         };
         let (allow, deny) =
             ([&self.rules.allow[..], &self.launch.allow].concat(), [&self.rules.deny[..], &self.launch.deny].concat());

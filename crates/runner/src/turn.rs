@@ -106,7 +106,7 @@ impl Runner {
 
     /// Returns whether the model gave its final answer, as opposed to being stopped.
     async fn steps(&mut self, turn: &mut Turn) -> Result<bool, Failure> {
-        let mut continuations = 0;
+        let (mut continuations, mut last_words) = (0, String::new());
         while !turn.cancel.is_cancelled() {
             tally::check(&turn.outcome, &self.limits)?;
             self.report_shells();
@@ -116,8 +116,13 @@ impl Runner {
             let Some(reply) = stepped? else { break };
             tally::count(&mut turn.outcome, &reply);
             let (stop, calls) = (reply.stop, reply.calls().cloned().collect::<Vec<Call>>());
-            if calls.is_empty() {
-                turn.outcome.answer.get_or_insert_default().push_str(&answer(&reply));
+            match answer(&reply) {
+                // A model may give its answer beside a last call, and then have nothing to add.
+                text if calls.is_empty() && text.trim().is_empty() => {
+                    turn.outcome.answer.get_or_insert_with(|| last_words.clone());
+                }
+                text if calls.is_empty() => turn.outcome.answer.get_or_insert_default().push_str(&text),
+                text => last_words = text.trim().to_owned(),
             }
             self.take(reply);
             match stop {

@@ -139,11 +139,13 @@ pub enum TodoStatus {
     Completed,
 }
 
-/// A change to what earlier requests held. Each drops all reasoning so far, which was bound to the old prefix.
+/// A change to what earlier requests held. Reasoning that was bound to the old prefix goes with it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Prune {
     Reasoning,
     /// This many of the oldest images become notes.
     Images(usize),
+    /// Long prompts that no reply followed become notes, all but the newest.
+    Unanswered,
 }

@@ -8,7 +8,9 @@ use std::{
 use cinnabar_protocol::{ErrorClass, row::ToolStatus};
 use serde::{Deserialize, Serialize};
 
-use crate::{Brief, Config, Effect, Entry, Fact, Header, Part, Record, Todo, ToolResult, Topic, Transcript, text};
+use crate::{
+    Brief, Config, Effect, Entry, Fact, Header, Part, Prune, Record, Todo, ToolResult, Topic, Transcript, text,
+};
 
 const CUT_RUNNING: &str = "Interrupted: the session stopped while this call ran, so its outcome is unknown. It was not \
                            run again. Check what it did before you repeat it.";
@@ -118,7 +120,7 @@ impl State {
             }
             Record::Pruned { what, reason } => {
                 self.transcript.prune(what, &reason);
-                self.broken_prefix = false;
+                self.broken_prefix &= what == Prune::Unanswered;
             }
             Record::Cleared(carry) => {
                 self.transcript.clear();

@@ -6,8 +6,9 @@ use std::collections::HashSet;
 
 use cinnabar_protocol::row::ToolStatus;
 
-use crate::{Block, Fields, Image, Origin, Part, Prune, Reply, ToolResult};
+use crate::{Block, Fields, Image, Origin, Part, Prune, Reply, ToolResult, text};
 
+const LONG_BYTES: usize = 4096;
 const LOST: &str = "The record of this call's result is lost, so its outcome is unknown. Check before you repeat it.";
 
 #[derive(Debug, Clone, PartialEq)]
@@ -51,6 +52,19 @@ impl Transcript {
 
     pub fn images(&self) -> &[Image] {
         &self.images
+    }
+
+    /// The places of the long texts that came after the last reply and before the newest message.
+    pub fn long_unanswered(&self) -> Vec<(usize, usize)> {
+        let mut places = Vec::new();
+        for (index, message) in self.messages.iter().enumerate().rev() {
+            let Message::User(parts) = message else { break };
+            let is_long = |part: &usize| matches!(&parts[*part], UserPart::Text(text) if text.len() > LONG_BYTES);
+            places.extend(
+                (0..parts.len()).filter(is_long).filter(|_| index + 1 < self.messages.len()).map(|part| (index, part)),
+            );
+        }
+        places
     }
 
     pub fn has_call(&self, id: &str) -> bool {
@@ -119,6 +133,7 @@ impl Transcript {
         self.revision += 1;
         let mut left = match what {
             Prune::Reasoning => 0,
+            Prune::Unanswered => return self.drop_unanswered(reason),
             Prune::Images(count) => count.min(self.images.len()),
         };
         self.images.drain(..left);
@@ -131,6 +146,16 @@ impl Transcript {
                         *block = Block::Reasoning { text: String::new(), fields: Fields::new() };
                     }
                 }
+            }
+        }
+    }
+
+    fn drop_unanswered(&mut self, reason: &str) {
+        for (message, part) in self.long_unanswered() {
+            if let Message::User(parts) = &mut self.messages[message]
+                && let UserPart::Text(text) = &mut parts[part]
+            {
+                *text = format!("{}\n[the rest is left out: {reason}]", text::headline(text, 200));
             }
         }
     }

@@ -206,7 +206,10 @@ impl Request {
                     self.items.push(Item::Thinking { text, signature });
                 }
                 "function_call" => self.read_call(string(item, "call_id")?, item, item["id"].as_str())?,
-                "function_call_output" => self.read_result(string(item, "call_id")?, &item["output"])?,
+                // OpenAI also takes parts here, but llama.cpp refuses an image among them.
+                "function_call_output" => {
+                    self.read_result(string(item, "call_id")?, &string(item, "output")?.into())?
+                }
                 _ => return Err(format!("unexpected item {item}")),
             }
         }

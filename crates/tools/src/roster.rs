@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result, anyhow, bail};
 use cinnabar_protocol::row::ToolStatus;
-use cinnabar_session::{Call, ToolSpec, text};
+use cinnabar_session::{Call, Rule, ToolSpec, text};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
@@ -90,6 +90,17 @@ impl Roster {
             bail!("--toolset names `{unknown}`, which is not a tool; the tools are {}", all.names().join(", "));
         }
         Ok(Self(TOOLS.iter().filter(|tool| names.iter().any(|name| name.eq_ignore_ascii_case(tool.name))).collect()))
+    }
+
+    /// A warning, if a rule can never apply because it names no tool.
+    pub fn misnamed(rule: &Rule) -> Option<String> {
+        let names = || TOOLS.iter().map(|tool| tool.name);
+        let is_known = rule.tool.starts_with("mcp__")
+            || rule.tool.contains('*')
+            || names().any(|name| name.eq_ignore_ascii_case(&rule.tool));
+        (!is_known).then(|| {
+            format!("the rule {rule} in {} names no tool{}", rule.source, text::did_you_mean(&rule.tool, names()))
+        })
     }
 
     pub fn retain(&mut self, mut keep: impl FnMut(&str) -> bool) {

@@ -145,7 +145,7 @@ fn skills_are_listed_by_description_and_loaded_on_demand() {
     let world = World::new();
     world.write(
         ".claude/skills/ship/SKILL.md",
-        "\u{feff}\r\n---\r\nName: ship\r\ndescription: Use when: releasing\r\n---\r\n\r\nTag $ARGUMENTS.\r\n",
+        "\u{feff}\r\n---\r\nargument-hint: [a] [b]\r\nName: ship\r\ndescription: Use when: releasing\r\n---\r\n\r\nTag $ARGUMENTS.\r\n",
     );
     world.write(
         ".agents/skills/manual/skill.md",
@@ -171,4 +171,14 @@ fn skills_are_listed_by_description_and_loaded_on_demand() {
     has(world.server.last().said()[1], "Carefully.\n\nArguments: now");
     world.run(&["--no-commands", "/manual now"]).ok();
     assert_eq!(world.server.last().said(), ["/manual now"]);
+}
+
+#[test]
+fn a_restriction_that_names_no_tool_is_pointed_out_and_a_named_settings_file_is_protected() {
+    let world = World::new();
+    world.write("ci.json", r#"{"guardrails": {"deny": ["Bsh(rm *)"]}}"#);
+    world.server.replies([Reply::call("Write", json!({"file_path": "ci.json", "content": "{}"}))]);
+    let said = world.run(&["--mode", "implement", "--config", "ci.json", "go"]).stderr;
+    has(&said, "names no tool; did you mean Bash?");
+    has(&said, "ci.json belongs to git or to an agent's settings");
 }

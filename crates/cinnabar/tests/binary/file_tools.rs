@@ -137,3 +137,18 @@ fn a_write_that_finds_no_room_leaves_the_file_whole() {
     world.server.last().results()[2..].iter().for_each(|result| has(result, "Nothing has changed"));
     assert!(world.read("a") == before && world.read("twin") == before);
 }
+
+#[test]
+fn what_read_could_not_show_is_never_written_back_as_its_stand_in() {
+    let world = World::new();
+    world.write("wide", "x".repeat(5000));
+    world.write("latin", b"caf\xe9");
+    let results = world.results([
+        read("wide"),
+        read("latin"),
+        write("wide", "xx[line cut: 3000 more bytes]"),
+        write("latin", "caf\u{fffd}!"),
+    ]);
+    results[2..].iter().for_each(|result| has(result, "Not written"));
+    assert_eq!((world.read("wide").len(), fs::read(world.project.join("latin")).unwrap()), (5000, b"caf\xe9".to_vec()));
+}

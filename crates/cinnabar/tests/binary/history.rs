@@ -186,3 +186,15 @@ fn what_changes_between_runs_is_appended_and_the_prefix_stays() {
         world.assert_requests_only_grew();
     }
 }
+
+#[test]
+fn a_prompt_too_long_to_answer_does_not_ruin_the_session() {
+    let world = World::new();
+    world.server.limit(Limits { window_tokens: 10_000, ..Limits::default() });
+    world.results([Reply::bash("ls").thinking("kept")]);
+    world.run_piped(&["-c", "read this"], "log\n".repeat(50_000).as_bytes()).fails(1, "too long");
+    has(&world.run(&["-c", "never mind"]).ok().stderr, "is left out");
+    let request = world.server.last();
+    assert_eq!(request.said(), ["go", "read this…\n[the rest is left out: it was too long]", "never mind"]);
+    assert_eq!((request.thoughts(), world.server.take_refusals().len()), (vec!["kept"], 2));
+}

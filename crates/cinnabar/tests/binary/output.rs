@@ -133,3 +133,10 @@ fn text_from_a_model_or_a_provider_cannot_act_on_standard_error() {
     assert!(!ran.stderr.contains(['\x1b', '\x07']), "{ran:?}");
     has(&ran.stderr, "bad \\u{1b}[2J");
 }
+
+#[test]
+fn an_answer_given_beside_the_last_call_is_still_printed() {
+    let world = World::new();
+    world.server.replies([Reply::text("All fixed.").and_call("TodoWrite", json!({"todos": []})), Reply::default()]);
+    assert_eq!(world.run(&["go"]).ok().stdout, "All fixed.\n");
+}

@@ -11,6 +11,7 @@ fn tree() -> World {
     let world = World::new();
     let files = [
         (".gitignore", "built/\r\n"),
+        ("../.gitignore", "*"),
         ("built/out.rs", "needle"),
         (".git/packed", "needle"),
         ("blob", "\0needle"),
@@ -50,6 +51,7 @@ fn grep_finds_lines_files_and_counts_in_path_order() {
         ),
         (json!({"pattern": "one", "-B": 1, "-A": 1}), "src/a.rs-1-before\nsrc/a.rs:2:needle one\nsrc/a.rs-3-after"),
         (json!({"pattern": "needle", "glob": "*.{py,go}"}), "src/deep/b.py:1:needle three"),
+        (json!({"pattern": "needle", "glob": "*.go,*.py"}), "src/deep/b.py:1:needle three"),
         (json!({"pattern": "needle", "glob": "src/*"}), "src/a.rs:2:needle one"),
         (json!({"pattern": "needle", "type": "rust"}), "src/a.rs:2:needle one"),
         (json!({"pattern": "needle", "path": "built/out.rs"}), "built/out.rs:1:needle"),

@@ -174,7 +174,8 @@ fn an_unrecorded_run_leaves_nothing_and_can_still_build_on_a_saved_session() {
     world.run(&["saved"]).ok();
     let before = fs::read(world.log()).unwrap();
     world.run(&["-c", "--no-store", "aside"]).ok();
-    assert_eq!((world.server.last().said(), fs::read(world.log()).unwrap()), (vec!["saved", "aside"], before));
+    assert_eq!(world.server.last().said()[..2], ["saved", "aside"]);
+    assert!(fs::read(world.log()).unwrap() == before);
 }
 
 #[test]

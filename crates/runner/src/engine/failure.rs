@@ -18,7 +18,7 @@ pub fn explain(model: &Model, error: &ModelError, retries: u32, now: i64) -> Fai
         Fault::Idle => (ErrorClass::IdleTimeout, "continue with -c, and raise engine.idleSeconds for a slow model"),
         Fault::Overflow | Fault::TooLarge => (
             ErrorClass::ContextOverflow,
-            "continue with -c on a --model with a larger window, or start a new session with a shorter prompt",
+            "continue with -c and a shorter prompt or a --model with a larger window, or start a new session",
         ),
         Fault::Image => (ErrorClass::Image, "continue with -c on another --model"),
         Fault::UnknownModel => (ErrorClass::Model, "check the model's name and the provider's address"),

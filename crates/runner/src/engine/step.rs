@@ -138,6 +138,10 @@ impl Engine {
 fn repair(journal: &mut Journal, error: &ModelError, dropped_reasoning: &mut bool) -> bool {
     let images = journal.state.transcript.images().len();
     match error.fault {
+        Fault::Overflow | Fault::TooLarge if !journal.state.transcript.long_unanswered().is_empty() => {
+            journal.warn("an earlier prompt that was too long to be answered is left out");
+            journal.stage(Record::Pruned { what: Prune::Unanswered, reason: "it was too long".into() });
+        }
         Fault::TooLarge if images > 0 => drop_images(journal, images.div_ceil(2), "the request was too large"),
         Fault::Image if images > 0 => drop_images(journal, images, &format!("the provider said: {}", error.message)),
         Fault::Reasoning if !std::mem::replace(dropped_reasoning, true) => {
@@ -150,7 +154,7 @@ fn repair(journal: &mut Journal, error: &ModelError, dropped_reasoning: &mut boo
 }
 
 fn drop_images(journal: &mut Journal, count: usize, reason: &str) {
-    journal.warn(format!("notes replace the oldest {} in the conversation: {reason}", text::count(count, "image")));
+    journal.warn(format!("the model no longer sees {}, the oldest first: {reason}", text::count(count, "image")));
     journal.stage(Record::Pruned { what: Prune::Images(count), reason: reason.to_owned() });
 }
 

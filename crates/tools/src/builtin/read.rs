@@ -18,7 +18,8 @@ use super::{
 use crate::{Access, Action, Output, View, action::blocking, capture::RESULT_BYTES};
 
 const DEFAULT_LINES: usize = 2000;
-const LINE_BYTES: usize = 2000;
+pub const LINE_BYTES: usize = 2000;
+pub const LINE_CUT: &str = "[line cut:";
 /// Leaves room for one more line and the closing note.
 const PAGE_BYTES: usize = RESULT_BYTES - 4 * LINE_BYTES;
 
@@ -85,7 +86,7 @@ impl Input {
             let cut = text.floor_char_boundary(LINE_BYTES);
             write!(page, "{number}\t{}", &text[..cut])?;
             if cut < text.len() {
-                write!(page, "[line cut: {} more bytes]", text.len() - cut + unread)?;
+                write!(page, "{LINE_CUT} {} more bytes]", text.len() - cut + unread)?;
             }
             page.push('\n');
             line.clear();

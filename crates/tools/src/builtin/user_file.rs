@@ -10,6 +10,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use cinnabar_os::{file, path};
 use cinnabar_session::{Effect, Secrets, text};
 
+use super::read::{LINE_BYTES, LINE_CUT};
 use crate::View;
 
 /// A larger file is read as a stream, and cannot be edited.
@@ -61,12 +62,19 @@ impl UserFile {
     }
 
     pub fn save(self, body: &[u8], view: &View) -> Result<Effect> {
-        let masks = |bytes| memchr::memmem::find_iter(bytes, Secrets::MASK).count();
-        ensure!(
-            masks(body) <= masks(&self.body) || !view.context.secrets.are_in(&self.body),
-            "Not written: {} stands for a key that you cannot see, and would replace it. Use Edit on the other lines.",
-            Secrets::MASK
-        );
+        // Read shows stand-ins for some things, and writing one back would destroy what it stands for.
+        let stand_ins = [
+            (Secrets::MASK, view.context.secrets.are_in(&self.body)),
+            (LINE_CUT, self.body.split(|&byte| byte == b'\n').any(|line| line.len() > LINE_BYTES)),
+            ("\u{fffd}", str::from_utf8(&self.body).is_err()),
+        ];
+        for (stand_in, _) in stand_ins.into_iter().filter(|(_, was_shown)| *was_shown) {
+            let count = |bytes| memchr::memmem::find_iter(bytes, stand_in).count();
+            ensure!(
+                count(body) <= count(&self.body),
+                "Not written: `{stand_in}` stands for something that Read could not show, and would replace it. Use Edit on the text around it."
+            );
+        }
         let mut bytes = self.mark.to_vec();
         match self.mark {
             UTF16_LE => bytes.extend(String::from_utf8_lossy(body).encode_utf16().flat_map(u16::to_le_bytes)),

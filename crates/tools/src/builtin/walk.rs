@@ -3,6 +3,7 @@
 use std::{fs, path::Path};
 
 use anyhow::{Context, Result};
+use cinnabar_os::{git, path};
 use globset::{GlobBuilder, GlobMatcher};
 use ignore::{DirEntry, WalkBuilder, WalkState, types::Types};
 
@@ -19,10 +20,16 @@ pub struct Filter {
 impl Filter {
     pub fn new(pattern: &str) -> Result<Self> {
         let glob = pattern.strip_prefix('!').unwrap_or(pattern);
+        // `*.py,*.js` is a list.
+        let glob = &if glob.contains(',') && !glob.contains('{') {
+            format!("{{{}}}", glob.replace(", ", ","))
+        } else {
+            glob.to_owned()
+        };
         let built =
             GlobBuilder::new(glob.trim_start_matches("./").trim_start_matches('/')).literal_separator(true).build();
         let matcher = built.context("Mend the glob")?.compile_matcher();
-        Ok(Self { glob: matcher, by_name: !glob.contains('/'), negated: glob.len() < pattern.len() })
+        Ok(Self { glob: matcher, by_name: !glob.contains('/'), negated: pattern.starts_with('!') })
     }
 
     fn admits(&self, entry: &DirEntry, root: &Path, view: &View) -> bool {
@@ -43,7 +50,9 @@ pub fn files<V: FnMut(&DirEntry) + Send>(
     fs::metadata(root).map_err(|error| user_file::unreadable(root, &error, view))?;
     let hides = view.context.guard.hides_below(root);
     let mut walk = WalkBuilder::new(root);
-    walk.hidden(false).require_git(false).types(types).current_dir(root);
+    // Inside a repository, as for git, the ignore files above its root do not count.
+    let is_in_git = git::project_root(&path::resolve(root)).join(".git").exists();
+    walk.hidden(false).require_git(is_in_git).types(types).current_dir(root);
     walk.filter_entry(|entry| ![".git", ".hg", ".jj", ".svn"].iter().any(|name| entry.file_name() == *name));
     walk.build_parallel().run(|| {
         let (mut visit, hides) = (visitor(), &hides);

@@ -94,6 +94,16 @@ impl Compiled {
         fixed.starts_with(start) || (fixed.len() < pattern.len() && start.starts_with(fixed))
     }
 
+    /// Whether it names something inside `subject`, which is a folder.
+    pub fn covers_within(&self, subject: Subject<'_>) -> bool {
+        match (&self.pattern, subject) {
+            (Pattern::Read(paths), Subject::Read(folder)) | (Pattern::Write(paths), Subject::Write(folder)) => {
+                paths.bases.iter().any(|base| base.starts_with(folder))
+            }
+            _ => false,
+        }
+    }
+
     pub fn is_about_reading(&self) -> bool {
         matches!(self.pattern, Pattern::Read(_))
     }

@@ -350,3 +350,74 @@ fn a_grant_allows_the_call_that_it_was_offered_for() {
         world.check(&[&format!("+{call}"), "?make other", "?Edit out/file"]);
     }
 }
+
+#[test]
+fn no_reading_command_can_set_a_variable_or_follow_a_link_out() {
+    let world = world(Default, &[]);
+    world.check(&[
+        "?echo {PATH}>/dev/null; ls",
+        "?echo {a['$(touch x)']}>/dev/null",
+        "?printf %n PATH; ls",
+        "?diff -N . src",
+    ]);
+    world.check(&["+diff src/a.rs secret/key", "?( (touch x) )", "?((touch x) | (cat))", "?echo $((touch x); (ls))"]);
+}
+
+#[test]
+fn everyday_documents_are_understood_and_cannot_hide_a_command() {
+    let commit = |body: &str| format!("git commit -m \"$(cat <<'EOF'\n{body}\nEOF\n)\"");
+    world(Default, &["+Bash(git *)"])
+        .check(&[&format!("+{}", commit("It's fine\n\n1) a")), &format!("?{}", commit("a\nEOF\ntouch x"))]);
+    let script = format!("{}{}", "$(function(){ ".repeat(20), "${a} ".repeat(300));
+    world(Flow, &[]).check(&[&format!("+cat > h.js <<'E'\n{script}\nE")]);
+}
+
+#[test]
+fn a_line_built_to_be_slow_or_deep_gets_a_verdict() {
+    let world = world(Default, &[]);
+    (0..8).for_each(|link| symlink(".", world.project.join(format!("l{link}"))).unwrap());
+    let nested = |open: &str, close: &str, depth| format!("?ls {}a{}", open.repeat(depth), close.repeat(depth));
+    world.check(&[
+        "?ls */*/*/*/*/*/*/*/*/zz",
+        &format!("?env {}true", "eval env ".repeat(40)),
+        &format!("?[[ {}a ]]", "! ".repeat(15_000)),
+    ]);
+    world.check(&[
+        &nested("$(", ")", 1900),
+        &nested("\"${a:-", "}\"", 1900),
+        &nested("$((", "))", 49),
+        &nested("$(", "", 7),
+    ]);
+}
+
+#[test]
+fn flow_asks_where_it_cannot_tell_what_is_destroyed() {
+    let world = world(Flow, &[]);
+    world.check(&[
+        "?echo > \"$HOME/x\"",
+        "?ls | xargs rm",
+        "?cd out; find -delete",
+        "?git checkout -- .",
+        "?git restore .",
+    ]);
+    world.check(&[
+        "+make > logs/$name",
+        "+find . -name '*.o' -delete",
+        "+git restore --staged a",
+        "+git checkout -b x",
+        "?rm .git/$x",
+    ]);
+}
+
+#[test]
+fn a_deny_rule_holds_for_a_command_that_names_the_folder_around_it() {
+    let world = world(Flow, &["-Read(key)", "-Edit(src/a.rs)"]);
+    world.check(&[
+        "-rm -rf ./*",
+        "-mv src other",
+        "?grep -r word .",
+        "-cd secret; cat $PWD/key",
+        "+rm -r built",
+        "+grep word src/a.rs",
+    ]);
+}

@@ -34,7 +34,7 @@ enum Item<'a> {
     },
     FunctionCallOutput {
         call_id: Cow<'a, str>,
-        output: Content<'a>,
+        output: &'a str,
     },
     #[serde(untagged)]
     Verbatim(&'a Fields),
@@ -92,13 +92,9 @@ impl Adapter for Responses {
                 UserPart::Text(text) => content.push(Part::InputText { text: text.into() }),
                 UserPart::Image(picture) => content.push(image(picture, scope)),
                 UserPart::Result { call_id, text, images, .. } => {
-                    let output = if images.is_empty() {
-                        Content::Text(text)
-                    } else {
-                        let images = images.iter().map(|picture| image(picture, scope));
-                        Content::Parts([Part::InputText { text: text.into() }].into_iter().chain(images).collect())
-                    };
-                    list.push(&Item::FunctionCallOutput { call_id: scope.call_id(call_id), output })?;
+                    // Not every server takes an image in a call's output, and all take one in the message after it.
+                    content.extend(images.iter().map(|picture| image(picture, scope)));
+                    list.push(&Item::FunctionCallOutput { call_id: scope.call_id(call_id), output: text })?;
                 }
             }
         }

@@ -7,14 +7,18 @@ use cinnabar_os::{file, git};
 const MAX_CONFIG_BYTES: u64 = 1024 * 1024;
 
 /// Sections in which no key names a program that a reading command runs.
-const INERT_SECTIONS: &[&str] = &["branch", "color", "commit", "fetch", "gc", "init", "lfs", "pull", "push", "user"];
+const INERT_SECTIONS: &[&str] =
+    &["alias", "branch", "color", "commit", "fetch", "gc", "init", "lfs", "pull", "push", "user"];
 const INERT_KEYS: &[&str] = &[
     "core.autocrlf",
     "core.bare",
+    "core.editor",
     "core.eol",
+    "core.excludesfile",
     "core.filemode",
     "core.ignorecase",
     "core.logallrefupdates",
+    "core.pager",
     "core.precomposeunicode",
     "core.repositoryformatversion",
     "core.symlinks",

@@ -33,7 +33,6 @@ const READERS: &[(&str, &[&str])] = &[
     ("ls", &["-L", "--dereference"]),
     ("nl", &[]),
     ("od", &[]),
-    ("printf", &["-v"]),
     ("pwd", &[]),
     ("readlink", &[]),
     ("realpath", &[]),
@@ -70,6 +69,9 @@ const FAR_REACHING: &[(&str, &[&str], &str)] = &[
     ("su", &[], ESCALATES),
     ("sudo", &[], ESCALATES),
     ("git", &["branch", "-D"], REWRITES),
+    ("git", &["checkout", "--"], REWRITES),
+    ("git", &["checkout", "."], REWRITES),
+    ("git", &["checkout", "-f"], REWRITES),
     ("git", &["clean"], REWRITES),
     ("git", &["commit", "--amend"], REWRITES),
     ("git", &["filter-branch"], REWRITES),
@@ -193,15 +195,21 @@ pub fn reads_trees(name: &str, arguments: &[&str]) -> bool {
 }
 
 /// The arguments that name what a command changes.
-pub fn written(words: &[Word]) -> Vec<&Word> {
+pub fn written(words: &[Word]) -> Vec<Word> {
     let Some((name, arguments)) = words.split_first() else { return Vec::new() };
     let (name, texts) = (program(name), texts(arguments));
-    let mut operands: Vec<&Word> = arguments.iter().filter(|word| !word.text.starts_with('-')).collect();
+    let mut operands: Vec<Word> = arguments.iter().filter(|word| !word.text.starts_with('-')).cloned().collect();
     match name {
+        "xargs" if texts.iter().any(|text| WRITERS.contains(text)) => {
+            operands = vec![Word { text: "xargs".to_owned(), sure: Some(0), glob: None }];
+        }
         "dd" => operands.retain(|word| word.text.starts_with("of=")),
         "sed" if has_option(&texts, &["-i", "--in-place"]) => drop(operands.drain(..operands.len().min(1))),
         "find" if texts.contains(&"-delete") || texts.contains(&"rm") => {
             operands.truncate(texts.iter().take_while(|text| !text.starts_with('-')).count());
+            if operands.is_empty() {
+                operands.push(Word { text: ".".to_owned(), ..Word::default() });
+            }
         }
         _ if COPIERS.contains(&name) && !has_option(&texts, &["-t"]) => {
             drop(operands.drain(..operands.len().saturating_sub(1)))
@@ -221,7 +229,10 @@ pub fn far_reaching(name: &str, arguments: &[&str]) -> Option<&'static str> {
     {
         return Some("it changes git's settings");
     }
-    let runs_tasks = !["git", "find", "mkdir"].contains(&name)
+    if name == "git" && arguments.first() == Some(&"restore") && !arguments.contains(&"--staged") {
+        return Some(REWRITES);
+    }
+    let runs_tasks = !["git", "find", "mkdir", "printf"].contains(&name)
         && !READERS.iter().any(|(reader, _)| *reader == name)
         && ![WRITERS, COPIERS].concat().contains(&name);
     let applies = |(program, words, _): &&(&str, &[&str], &str)| match *program {

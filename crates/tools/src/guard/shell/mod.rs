@@ -16,7 +16,9 @@ use super::{Guard, Verdict, rules::Subject};
 const TOOL: &str = "Bash";
 const MAX_FOLDERS: usize = 16;
 const MAX_GLOB_MATCHES: usize = 2000;
-const MAX_INNER_LINES: usize = 4;
+/// The levels of a glob that may have wildcards. The walk multiplies with each, and links can make it endless.
+const MAX_GLOB_LEVELS: usize = 3;
+const MAX_LINES: usize = 32;
 const SINKS: [&str; 3] = ["/dev/null", "/dev/stderr", "/dev/stdout"];
 
 /// A rule's command, written the way that commands are compared.
@@ -28,6 +30,13 @@ pub fn plain_words(text: &str) -> Option<String> {
 }
 
 impl Command {
+    /// The rule that allows exactly this command, unless its text would mean more in a rule.
+    fn grant(&self) -> Option<String> {
+        Some(self.text())
+            .filter(|text| !text.contains(['*', '\'', '"', '\\', '\n']))
+            .map(|text| format!("{TOOL}({text})"))
+    }
+
     fn text(&self) -> String {
         self.assignments.iter().map(String::as_str).chain(known::texts(&self.words)).collect::<Vec<_>>().join(" ")
     }
@@ -38,7 +47,7 @@ impl Guard {
         if self.mode == Mode::Sovereign && self.deny.is_empty() {
             return Verdict::Allow;
         }
-        Judge { guard: self, folders: Some(vec![folder.to_owned()]) }.line(line, 0)
+        Judge { guard: self, folders: Some(vec![folder.to_owned()]), lines: 0 }.line(line)
     }
 }
 
@@ -46,6 +55,8 @@ struct Judge<'a> {
     guard: &'a Guard,
     /// Every folder that the shell may be in by now, since any `cd` may fail. `None` once that cannot be told.
     folders: Option<Vec<PathBuf>>,
+    /// How many lines have been judged, counting those handed to `eval` and to other shells.
+    lines: usize,
 }
 
 fn all(verdicts: impl IntoIterator<Item = Verdict>) -> Verdict {
@@ -53,9 +64,10 @@ fn all(verdicts: impl IntoIterator<Item = Verdict>) -> Verdict {
 }
 
 impl Judge<'_> {
-    fn line(&mut self, line: &str, depth: usize) -> Verdict {
+    fn line(&mut self, line: &str) -> Verdict {
+        self.lines += 1;
         let home = self.guard.zones.home.as_deref().and_then(Path::to_str).unwrap_or_default();
-        let Some(script) = parse::parse(line, home).filter(|_| depth <= MAX_INNER_LINES) else {
+        let Some(script) = (self.lines <= MAX_LINES).then(|| parse::parse(line, home)).flatten() else {
             return self.unseen("the line cannot be parsed");
         };
         let mut verdict = Verdict::Allow;
@@ -64,7 +76,7 @@ impl Judge<'_> {
                 .unknown("the line has a function, arithmetic or an expansion that cannot be followed".into(), None);
         }
         for command in &script.commands {
-            verdict = all([verdict, self.redirects(command), self.restrictions(command, depth), self.leave(command)]);
+            verdict = all([verdict, self.redirects(command), self.restrictions(command), self.leave(command)]);
             self.follow(command);
         }
         verdict
@@ -111,7 +123,13 @@ impl Judge<'_> {
         };
         let base = if pattern.starts_with('/') { String::new() } else { format!("{}/", folder.to_str()?) };
         // To bash `**` is `*`, and `[^a]` is `[!a]`. Character classes are not followed.
-        let pattern = Some(pattern).filter(|pattern| !pattern.contains("[:"))?.replace("**", "*").replace("[^", "[!");
+        let pattern = Some(pattern)
+            .filter(|pattern| {
+                !pattern.contains("[:")
+                    && pattern.split('/').filter(|level| level.contains(['*', '?', '['])).count() <= MAX_GLOB_LEVELS
+            })?
+            .replace("**", "*")
+            .replace("[^", "[!");
         let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
         let matches = glob::glob_with(&(glob::Pattern::escape(&base) + &pattern), options).ok()?.flatten();
         let named = matches.take(MAX_GLOB_MATCHES).map(|path| Some(path.to_str()?.strip_prefix(&base)?.to_owned()));
@@ -146,14 +164,35 @@ impl Judge<'_> {
             true => self.guard.path_restriction(path, |path| Subject::Read(path)),
             false => self.guard.read(TOOL, path),
         };
-        let write = |path: &Path| if self.runs_anything() { self.change(path) } else { self.guard.write(TOOL, path) };
+        let write = |word| {
+            if self.runs_anything() { self.changes(word) } else { each(word, &|path| self.guard.write(TOOL, path)) }
+        };
         let reads = command.reads.iter().filter(named).map(|word| each(word, &read));
-        all(reads.chain(command.writes.iter().filter(named).map(|word| each(word, &write))))
+        all(reads.chain(command.writes.iter().filter(named).map(write)))
     }
 
-    /// What holds for a file that an otherwise allowed command changes.
+    /// What holds for whatever `word` names, which an otherwise allowed command changes.
+    fn changes(&self, word: &Word) -> Verdict {
+        if let Some(paths) = self.paths(word) {
+            return all(paths.iter().map(|path| self.change(path)));
+        }
+        // `out/$name` is taken to stay in `out`.
+        let sure = &word.text[..word.sure.unwrap_or(0)];
+        let start = self.paths(&Word { text: format!("{sure}_"), ..Word::default() }).filter(|_| !sure.is_empty());
+        match start.filter(|paths| paths.iter().all(|path| self.guard.zones.is_own(&path::resolve(path)))) {
+            Some(paths) => all(paths.iter().map(|path| self.guard.write_restriction(path))),
+            None if self.guard.mode == Mode::Flow => {
+                Verdict::ask(format!("it cannot be told what `{}` changes", word.text), None)
+            }
+            None => Verdict::Allow,
+        }
+    }
+
     fn change(&self, typed: &Path) -> Verdict {
         let (guard, target) = (self.guard, path::resolve(typed));
+        let within =
+            guard.restriction(|rule| target != guard.zones.project && rule.covers_within(Subject::Write(&target)));
+        let verdict = guard.write_restriction(typed).strictest(within);
         let destroys = guard.mode == Mode::Flow
             && !guard.zones.is_own(&target)
             && target.exists()
@@ -163,13 +202,13 @@ impl Judge<'_> {
                 format!("it changes {}, outside the project", target.display()),
                 super::path_grant("Edit", &target),
             );
-            return guard.write_restriction(typed).strictest(ask);
+            return verdict.strictest(ask);
         }
-        guard.write_restriction(typed)
+        verdict
     }
 
     /// What no allow rule lifts: deny and ask rules, on the command and on whatever it wraps, and protected files.
-    fn restrictions(&mut self, command: &Command, depth: usize) -> Verdict {
+    fn restrictions(&mut self, command: &Command) -> Verdict {
         let guard = self.guard;
         let mut verdict = Verdict::Allow;
         if command.words.first().is_some_and(|name| name.sure.is_some() || name.glob.is_some()) {
@@ -179,28 +218,42 @@ impl Judge<'_> {
             let (name, texts) = (known::program(&words[0]), known::texts(words));
             let forms = [texts.join(" "), [&[name], known::subcommand(name, &texts[1..])].concat().join(" ")];
             let by_rule = guard.restriction(|rule| forms.iter().any(|form| rule.covers(Subject::Command(form))));
-            let changes = known::written(words).into_iter().map(|word| match self.paths(word) {
-                Some(paths) => all(paths.iter().map(|path| self.change(path))),
-                None if guard.mode == Mode::Flow => {
-                    Verdict::ask(format!("it cannot be told what `{}` names", word.text), None)
-                }
-                None => Verdict::Allow,
-            });
+            let changes = known::written(words).into_iter().map(|word| self.changes(&word));
             verdict = all([verdict, by_rule, all(changes), self.could_be_restricted(words)]);
             verdict = verdict.strictest(match known::inner_line(words) {
                 Some(line) if line.is_empty() || line.iter().any(|word| word.sure.is_some()) => {
                     self.unseen("it hands a shell a line that is only known when it runs")
                 }
-                Some(line) => self.line(&known::texts(line).join(" "), depth + 1),
+                Some(line) => self.line(&known::texts(line).join(" ")),
                 None => Verdict::Allow,
             });
         }
-        if !guard.deny.iter().chain(&guard.ask).any(|rule| rule.is_about_reading()) {
-            return verdict;
+        verdict.strictest(self.restricted_reads(&command.words))
+    }
+
+    /// What the rules on reading make of a command's operands.
+    fn restricted_reads(&self, words: &[Word]) -> Verdict {
+        let (guard, texts) = (self.guard, known::texts(words));
+        if words.is_empty() || !guard.deny.iter().chain(&guard.ask).any(|rule| rule.is_about_reading()) {
+            return Verdict::Allow;
         }
-        let operands =
-            command.words.iter().skip(1).filter_map(|word| self.paths(word)).flatten().filter(|path| path.exists());
-        verdict.strictest(all(operands.map(|path| guard.path_restriction(&path, |path| Subject::Read(path)))))
+        // Of `$dir/.env`, the name is still known.
+        let by_name = |word: &Word| self.paths(&Word { text: known::program(word).to_owned(), ..Word::default() });
+        let operands = words[1..].iter().filter_map(|word| self.paths(word).or_else(|| by_name(word))).flatten();
+        let named = all(operands
+            .filter(|path| path.exists())
+            .map(|path| guard.path_restriction(&path, |path| Subject::Read(path))));
+        let name = known::program(&words[0]);
+        if !["grep", "rg"].contains(&name) || !known::reads_trees(name, &texts[1..]) {
+            return named;
+        }
+        let reason =
+            "it searches whole folders, and rules restrict some files (the Grep tool leaves those out)".to_owned();
+        named.strictest(if guard.mode == Mode::Sovereign {
+            Verdict::Deny { reason }
+        } else {
+            self.unknown(reason, None)
+        })
     }
 
     /// An expansion could complete a command that a rule restricts.
@@ -220,21 +273,15 @@ impl Judge<'_> {
     fn leave(&self, command: &Command) -> Verdict {
         let (guard, text) = (self.guard, command.text());
         let is_allowed = || guard.allows(|rule| rule.covers_tool(TOOL) || rule.covers(Subject::Command(&text)));
-        // A `*` in the command would be a wildcard in the rule.
-        let grant = || {
-            (!text.contains('*'))
-                .then(|| format!("{TOOL}({text})"))
-                .filter(|_| !command.words.iter().any(|word| word.text.contains(['\'', '"', '\\', '\n'])))
-        };
         let reaches = |words: &[Word]| known::far_reaching(known::program(&words[0]), &known::texts(&words[1..]));
         match guard.mode {
             Mode::Sovereign => Verdict::Allow,
             mode if text.is_empty() || (mode != Mode::Apollo && is_allowed()) => Verdict::Allow,
             Mode::Flow => known::unwrapped(&command.words)
                 .find_map(reaches)
-                .map_or(Verdict::Allow, |why| Verdict::ask(why, grant())),
+                .map_or(Verdict::Allow, |why| Verdict::ask(why, command.grant())),
             _ => self.reading(command).unwrap_or_else(|| {
-                self.unknown(format!("`{}` is not known to only read", text::headline(&text, 80)), grant())
+                self.unknown(format!("`{}` is not known to only read", text::headline(&text, 80)), command.grant())
             }),
         }
     }
@@ -249,9 +296,14 @@ impl Judge<'_> {
             let expanded =
                 arguments.iter().map(|word| Self::expand(word, folder)).collect::<Option<Vec<_>>>()?.concat();
             let expanded: Vec<&str> = expanded.iter().map(String::as_str).collect();
+            // diff follows the links in a folder that it is given.
             let is_safe = known::only_reads(&name.text, &expanded)
-                && !(is_restricted && known::reads_trees(&name.text, &expanded))
-                && (name.text != "git" || git::is_inert(folder));
+                && !(name.text == "diff" && expanded.iter().any(|operand| folder.join(operand).is_dir()))
+                && !(is_restricted && known::reads_trees(&name.text, &expanded));
+            if is_safe && name.text == "git" && !git::is_inert(folder) {
+                let reason = "this repository's config or submodules could make git run other programs";
+                return Some(self.unknown(reason.to_owned(), command.grant()));
+            }
             verdict = is_safe.then(|| verdict.strictest(self.guard.read(TOOL, folder)))?;
         }
         let paths = arguments.iter().map(|word| self.paths(word)).collect::<Option<Vec<_>>>()?.concat();

@@ -8,6 +8,7 @@ use brush_parser::{
 
 /// The parser recurses and backtracks, so deeper input is not given to it.
 const MAX_NESTING: usize = 8;
+const MAX_EXPANSIONS: usize = 2000;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Word {
@@ -51,12 +52,48 @@ pub fn parse(line: &str, home: &str) -> Option<Script> {
     Some(walker.script)
 }
 
-/// Whether running a count over `steps` ever passes the limit.
-fn nests_too_deep(steps: impl Iterator<Item = isize>, limit: usize) -> bool {
+/// The tokenizer recurses into each expansion, so a line with many gets a stack to match.
+fn tokenize(line: &str) -> Option<Vec<Token>> {
+    let tokenize = || brush_parser::uncached_tokenize_str(line, &ParserOptions::default().tokenizer_options()).ok();
+    match ["$(", "${", "$["].iter().map(|opening| line.matches(opening).count()).sum() {
+        0..50 => tokenize(),
+        openings @ 50..MAX_EXPANSIONS => std::thread::scope(|scope| {
+            let thread = std::thread::Builder::new().stack_size(openings * 64 * 1024);
+            thread.spawn_scoped(scope, tokenize).ok()?.join().ok()?
+        }),
+        _ => None,
+    }
+}
+
+/// Whether the parser would read these tokens as bash does, in bounded time and stack.
+fn can_be_parsed(tokens: &[Token]) -> bool {
+    let count = |text| tokens.iter().filter(|token| token.to_str() == text).count();
     let mut depth = 0usize;
-    steps.into_iter().any(|step| {
-        depth = depth.saturating_add_signed(step);
-        depth > limit
+    let is_shallow = tokens.iter().all(|token| {
+        match token.to_str() {
+            "(" | "{" | "if" | "case" | "do" | "[[" | "coproc" => depth += 1,
+            ")" | "}" | "fi" | "esac" | "done" | "]]" => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        depth <= MAX_NESTING
+    });
+    // To bash `{name}>file` sets a variable, and to the parser it is an argument.
+    let names_descriptor = tokens.windows(2).any(|pair| {
+        let is_name =
+            pair[0].to_str().len() > 2 && pair[0].to_str().starts_with('{') && pair[0].to_str().ends_with('}');
+        is_name && matches!(&pair[1], Token::Operator(operator, _) if operator.starts_with(['<', '>']))
+    });
+    let chained = ["!", "while", "until"].map(count).iter().sum::<usize>();
+    is_shallow && !names_descriptor && chained < 50 && tokens.len() <= if count("[[") > 0 { 1000 } else { 20_000 }
+}
+
+/// `"$(cat <<'END' … END)"`, which is how models write a commit message. The parser trips on a quote inside it.
+fn is_quoted_document(word: &str) -> bool {
+    let parts =
+        word.strip_prefix("\"$(cat <<'").and_then(|rest| rest.strip_suffix(")\"")?.trim_end().split_once("'\n"));
+    parts.is_some_and(|(end, body)| {
+        let mut from_end = body.split('\n').skip_while(|line| !line.starts_with(end));
+        end.chars().all(|c| c.is_ascii_alphanumeric()) && from_end.next() == Some(end) && from_end.next().is_none()
     })
 }
 
@@ -76,22 +113,7 @@ fn expansions_nest_too_deep(text: &str) -> bool {
 
 impl Walker<'_> {
     fn line(&mut self, line: &str) -> Option<()> {
-        // The count of openings bounds the tokenizer's recursion even where quoted brackets mislead the other count.
-        if self.depth > MAX_NESTING
-            || expansions_nest_too_deep(line)
-            || line.matches("$(").chain(line.matches("${")).count() > 200
-        {
-            return None;
-        }
-        let tokens = brush_parser::uncached_tokenize_str(line, &ParserOptions::default().tokenizer_options()).ok()?;
-        let step = |token: &Token| match token.to_str() {
-            "(" | "{" | "if" | "case" | "do" | "while" | "until" | "[[" | "coproc" => 1,
-            ")" | "}" | "fi" | "esac" | "done" | "]]" => -1,
-            _ => 0,
-        };
-        if nests_too_deep(tokens.iter().map(step), MAX_NESTING) || tokens.len() > 20_000 {
-            return None;
-        }
+        let tokens = tokenize(line).filter(|tokens| self.depth <= MAX_NESTING && can_be_parsed(tokens))?;
         let program = brush_parser::parse_tokens(&tokens, &ParserOptions::default()).ok()?;
         self.depth += 1;
         program.complete_commands.iter().try_for_each(|list| self.list(list))?;
@@ -221,6 +243,9 @@ impl Walker<'_> {
         if !text.contains(['$', '`']) {
             return Some(());
         }
+        if expansions_nest_too_deep(text) {
+            return None;
+        }
         self.pieces(
             &word::parse_heredoc(text, &ParserOptions::default()).ok()?,
             text,
@@ -231,6 +256,12 @@ impl Walker<'_> {
     }
 
     fn word(&mut self, source: &str) -> Option<Word> {
+        if is_quoted_document(source) {
+            return Some(Word { text: source.to_owned(), sure: Some(0), glob: None });
+        }
+        if expansions_nest_too_deep(source) {
+            return None;
+        }
         let (mut word, mut glob) = (Word::default(), String::new());
         self.pieces(&word::parse(source, &ParserOptions::default()).ok()?, source, false, &mut word, &mut glob)?;
         word.glob = word.glob.map(|_| glob);
