@@ -49,7 +49,7 @@ fn grep_finds_lines_files_and_counts_in_path_order() {
             json!({"pattern": "needle", "-i": true, "output_mode": "count", "path": "src"}),
             "src/a.rs:2\nsrc/deep/b.py:1",
         ),
-        (json!({"pattern": "one", "-B": 1, "-A": 1}), "src/a.rs-1-before\nsrc/a.rs:2:needle one\nsrc/a.rs-3-after"),
+        (json!({"pattern": "one", "-B": 1, "-A": 1}), "src/a.rs\n1-before\n2:needle one\n3-after"),
         (json!({"pattern": "needle", "glob": "*.{py,go}"}), "src/deep/b.py:1:needle three"),
         (json!({"pattern": "needle", "glob": "*.go,*.py"}), "src/deep/b.py:1:needle three"),
         (json!({"pattern": "needle", "glob": "src/*"}), "src/a.rs:2:needle one"),

@@ -171,6 +171,7 @@ mod tests {
             "let total = prize * count",
             "2\tlet total = price * count;",
         );
+        refused("if n < 0:\n  pass\n\n\nif n < 0:\n  fail('too low')\n", "if n < 0:\n  fail(\"too low\")", "6\t  fail");
         refused("one\n", "zzzzzz", "nothing is like it");
     }
 

@@ -96,7 +96,9 @@ impl Input {
                 hits.finish(searched.is_err());
             }
         })?;
-        Ok(found.into_inner().unwrap_or_else(PoisonError::into_inner).page(offset, &root))
+        let grouped =
+            mode == Mode::Content && [self.before, self.after, self.around].iter().any(|&lines| lines > Some(0));
+        Ok(found.into_inner().unwrap_or_else(PoisonError::into_inner).page(offset, grouped, &root, view))
     }
 
     fn matcher(&self) -> Result<RegexMatcher> {
@@ -156,17 +158,26 @@ impl Found {
         }
     }
 
-    fn page(self, offset: usize, root: &Path) -> String {
-        let (mut bytes, total) = (0, self.total);
-        let mut lines = Vec::new();
-        for line in self.first.into_values().flatten().take(self.wanted).skip(offset) {
-            bytes += line.len();
+    fn page(self, offset: usize, grouped: bool, root: &Path, view: &View) -> String {
+        let (mut bytes, mut end, total) = (0, offset, self.total);
+        let (mut lines, mut heading) = (Vec::new(), None);
+        let results = self.first.iter().flat_map(|(path, lines)| lines.iter().map(move |line| (path, line)));
+        for (path, line) in results.take(self.wanted).skip(offset) {
+            let name = view.show(path).to_string();
+            bytes += name.len() + line.len();
             if bytes > PAGE_BYTES {
                 break;
             }
-            lines.push(line);
+            // With context a file has many lines, and its name on each would cost more than they do.
+            if !grouped {
+                lines.push(if line.is_empty() { name } else { format!("{name}:{line}") });
+            } else if heading.replace(path) == Some(path) {
+                lines.push(line.clone());
+            } else {
+                lines.extend([name, line.clone()]);
+            }
+            end += 1;
         }
-        let end = offset + lines.len();
         if total == 0 {
             lines.push(format!("No matches in {}. Git-ignored and binary files are skipped.", root.display()));
         } else if lines.is_empty() {
@@ -223,16 +234,14 @@ impl<'a> Hits<'a> {
         let start = line.floor_char_boundary(hit.map_or(0, |hit| hit.start().saturating_sub(LINE_BYTES / 3)));
         let end = line.floor_char_boundary(start + LINE_BYTES);
         let (before, after) = (if start > 0 { "…" } else { "" }, if end < line.len() { "…" } else { "" });
-        format!("{}{separator}{number}{separator}{before}{}{after}", self.view.show(self.path), &line[start..end])
+        format!("{number}{separator}{before}{}{after}", &line[start..end])
     }
 
     fn finish(mut self, failed: bool) {
         match self.mode {
             _ if self.matches == 0 && !failed => return,
-            Mode::FilesWithMatches if self.matches > 0 => self.add(|hits| hits.view.show(hits.path).to_string()),
-            Mode::Count if self.matches > 0 => {
-                self.add(|hits| format!("{}:{}", hits.view.show(hits.path), hits.matches))
-            }
+            Mode::FilesWithMatches if self.matches > 0 => self.add(|_| String::new()),
+            Mode::Count if self.matches > 0 => self.add(|hits| hits.matches.to_string()),
             _ => {}
         }
         let mut found = self.found();

@@ -97,10 +97,17 @@ pub fn nearest(file: &[u8], old: &[u8]) -> Option<Range<usize>> {
             *votes.entry(number.saturating_sub(*place)).or_default() += line.trim_ascii().len();
         }
     }
+    let short = |line: &[u8]| String::from_utf8_lossy(&line[..line.len().min(COMPARED_BYTES)]).into_owned();
+    let mut starts: Vec<(usize, usize)> = votes.into_iter().collect();
+    starts.sort_unstable_by_key(|&(start, votes)| (std::cmp::Reverse(votes), start));
+    // A common line ties many places, so the lines that differ decide.
+    let likeness = |start: usize| {
+        let pairs = have[start..].iter().zip(&wanted).take(20);
+        pairs.map(|(have, wanted)| strsim::sorensen_dice(&short(have), &short(wanted))).sum::<f64>()
+    };
     let voted =
-        votes.into_iter().max_by_key(|&(start, votes)| (votes, std::cmp::Reverse(start))).map(|(start, _)| start);
-    let start = voted.or_else(|| {
-        let short = |line: &[u8]| String::from_utf8_lossy(&line[..line.len().min(COMPARED_BYTES)]).into_owned();
+        starts.iter().take(200).rev().map(|&(start, _)| (likeness(start), start)).max_by(|a, b| a.0.total_cmp(&b.0));
+    let start = voted.map(|(_, start)| start).or_else(|| {
         let (place, longest) = wanted.iter().enumerate().max_by_key(|(_, line)| line.trim_ascii().len())?;
         let longest = short(longest);
         let scores = have.iter().take(COMPARED_LINES).map(|line| strsim::sorensen_dice(&short(line), &longest));

@@ -53,7 +53,9 @@ impl UserFile {
         match view.seen.get(&*opened.path.to_string_lossy()) {
             Some(digest) if *digest == opened.digest => Ok(Some(opened)),
             Some(_) => bail!("{name} has changed since you read it. Read it again, then redo the change."),
-            None => bail!("{name} exists and you have not read it. Read it first, so that nothing in it is lost."),
+            None => bail!(
+                "{name} exists and you have not read it. Read it first; for an Edit, the lines around the change will do."
+            ),
         }
     }
 
