@@ -44,6 +44,8 @@ pub enum Command {
     Run(Box<Run>),
     /// List or delete saved sessions
     Sessions(Sessions),
+    /// Add, list or remove MCP servers, or sign in to one
+    Mcp(crate::mcp::Mcp),
     /// Approve this project's settings as they are now
     Trust(Trust),
 }

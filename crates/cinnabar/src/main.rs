@@ -4,6 +4,7 @@ mod args;
 mod console;
 mod launch;
 mod logging;
+mod mcp;
 mod run;
 mod sessions;
 mod trust;
@@ -39,6 +40,7 @@ fn start() -> Result<u8, Refusal> {
         match cli.command {
             Command::Run(args) => run::run(*args, cli.project.is_some(), &world).await,
             Command::Sessions(args) => sessions::run(args, &world).await.map(|()| 0),
+            Command::Mcp(args) => mcp::run(args, &world).await.map(|()| 0),
             Command::Trust(args) => trust::run(&args, &world).map(|()| 0).map_err(Refusal::load),
         }
     });

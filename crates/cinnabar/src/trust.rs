@@ -19,6 +19,7 @@ pub fn run(args: &Trust, world: &World) -> Result<()> {
     loader.settings(&[Layer::Project, Layer::Local], &world.env, None)?;
     loader.instructions();
     loader.skills();
+    loader.mcp_servers(&world.env, &[], false)?;
     let show = |claim: &Claim| format!("{}:\n{}\n\n", claim.path.display(), claim.content.trim());
     let shown: String = loader.trust.pending.iter().map(show).collect();
     let verdict = match (shown.is_empty(), args.show) {

@@ -2,6 +2,7 @@
 
 mod instructions;
 mod layers;
+mod mcp;
 mod places;
 mod settings;
 mod shape;
@@ -10,6 +11,7 @@ mod trust;
 
 pub use instructions::Instructions;
 pub use layers::{Inline, Layer, Rules};
+pub use mcp::Scope;
 pub use places::Places;
 pub use settings::{EngineSettings, SCHEMA, Settings};
 pub use skills::Skill;

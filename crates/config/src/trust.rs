@@ -32,16 +32,24 @@ impl Trust {
     }
 
     pub(crate) fn admits(&mut self, claim: Claim) -> bool {
-        let approved = self.approval(&claim).exists();
+        let approved = self.is_approved(&claim);
         if !approved {
             self.pending.push(claim);
         }
         approved
     }
 
-    pub fn approve_pending(&self) -> io::Result<()> {
+    pub(crate) fn is_approved(&self, claim: &Claim) -> bool {
+        self.approval(claim).exists()
+    }
+
+    pub(crate) fn approve(&self, claim: &Claim) -> io::Result<()> {
         file::create_private_dir(&self.folder)?;
-        self.pending.iter().try_for_each(|claim| file::put_private(&self.approval(claim), b""))
+        file::put_private(&self.approval(claim), b"")
+    }
+
+    pub fn approve_pending(&self) -> io::Result<()> {
+        self.pending.iter().try_for_each(|claim| self.approve(claim))
     }
 
     pub fn revoke(&self) -> io::Result<()> {

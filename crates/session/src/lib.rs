@@ -1,6 +1,7 @@
 //! A session's log records, and the state that they fold to. Nothing here does I/O.
 
 mod brief;
+pub mod mcp;
 mod message;
 mod meta;
 pub mod model;

@@ -9,8 +9,13 @@ use crate::world::World;
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 
 /// Each crate may depend only on those in earlier rows.
-const LAYERS: [&[&str]; 5] =
-    [&["protocol", "os", "testkit"], &["session"], &["config", "models", "store", "tools"], &["runner"], &["cinnabar"]];
+const LAYERS: [&[&str]; 5] = [
+    &["protocol", "os", "testkit"],
+    &["session"],
+    &["config", "mcp", "models", "store", "tools"],
+    &["runner"],
+    &["cinnabar"],
+];
 
 fn read(path: &str) -> String {
     fs::read_to_string(Path::new(ROOT).join(path)).unwrap()

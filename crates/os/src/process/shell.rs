@@ -1,6 +1,7 @@
 //! One bash process, from the runner's side: it starts idle, takes one command, and ends with it.
 
 use std::{
+    collections::BTreeMap,
     ffi::OsStr,
     fmt,
     io::{self, ErrorKind},
@@ -35,7 +36,8 @@ const PIPE_BYTES: usize = 1024 * 1024;
 const CHUNK_BYTES: usize = 64 * 1024;
 
 pub struct Shell {
-    control: tokio::net::UnixStream,
+    /// `None` once it has been handed over by [`Shell::serve`].
+    control: Option<tokio::net::UnixStream>,
     /// `None` once every writer has closed it.
     output: Option<pipe::Receiver>,
     status: pipe::Receiver,
@@ -71,7 +73,7 @@ impl Shell {
         let (output, their_output) = io::pipe()?;
         let (status, their_status) = io::pipe()?;
         let shell = Self {
-            control: tokio::net::UnixStream::from_std(control)?,
+            control: Some(tokio::net::UnixStream::from_std(control)?),
             output: Some(pipe::Receiver::from_owned_fd(output.into())?),
             status: pipe::Receiver::from_owned_fd(status.into())?,
             pid: None,
@@ -89,8 +91,26 @@ impl Shell {
             return Err(io::Error::from_raw_os_error(-pid));
         }
         self.pid = Pid::from_raw(pid);
-        self.control.write_all(&[folder.as_os_str().as_bytes(), command.as_bytes(), b""].join(&0)).await?;
+        let control = self.control.as_mut().ok_or(ErrorKind::NotConnected)?;
+        control.write_all(&[folder.as_os_str().as_bytes(), command.as_bytes(), b""].join(&0)).await?;
         Ok(pid)
+    }
+
+    /// Becomes the program `words`, whose standard input and output are the socket that is returned. Only its standard
+    /// error is left as the shell's output.
+    pub async fn serve(
+        &mut self,
+        folder: &Path,
+        words: &[&str],
+        env: &BTreeMap<String, String>,
+    ) -> io::Result<tokio::net::UnixStream> {
+        let quoted = |word: &str| format!(" '{}'", word.replace('\'', r"'\''"));
+        // Exported here, since as arguments of `env` they would show in the list of processes.
+        let exports: String =
+            env.iter().map(|(name, value)| format!("export{}; ", quoted(&format!("{name}={value}")))).collect();
+        let words: String = words.iter().map(|word| quoted(word)).collect();
+        self.start(folder, &format!("trap - EXIT; {exports}exec --{words} <&197 >&197 197<&-")).await?;
+        self.control.take().ok_or(ErrorKind::NotConnected.into())
     }
 
     /// Hands the output to `sink` until the shell ends. It can be dropped and called again.
@@ -146,7 +166,7 @@ impl Shell {
 
     fn last_folder(&self) -> Option<PathBuf> {
         let mut line = [0; 4096];
-        let len = rustix::io::read(&self.control, &mut line).ok()?;
+        let len = rustix::io::read(self.control.as_ref()?, &mut line).ok()?;
         Some(PathBuf::from(OsStr::from_bytes(line[..len].strip_suffix(b"\n")?))).filter(|path| path.is_absolute())
     }
 }
