@@ -1,19 +1,22 @@
 //! One call of a tool, and what its failure tells the model.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail};
-use cinnabar_session::text;
+use cinnabar_session::{mcp::ServerSpec, text};
 use serde_json::{Map, Value, json};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     Hub, McpOutput, OnProgress, ServerState,
-    board::Phase,
+    board::{Phase, Slot},
     catalogue::{Action, Offer},
     connection,
     link::{Fault, Link},
 };
+
+const REASON_PATIENCE: Duration = Duration::from_secs(1);
 
 impl Hub {
     /// Waits for a server that is still connecting, and first restarts one that was lost. The server is told to stop
@@ -27,7 +30,10 @@ impl Hub {
     ) -> Result<McpOutput> {
         let called = async {
             let (link, offer) = self.find(registered_as).await?;
-            perform(&link, &offer, input, progress).await.map_err(|fault| self.advise(&offer.tool.server, &link, fault))
+            match perform(&link, &offer, input, progress).await {
+                Ok(output) => Ok(output),
+                Err(fault) => Err(self.advise(&offer.tool.server, &link, fault).await),
+            }
         };
         cancel.run_until_cancelled(called).await.context("The call was cancelled, and may have partly run.")?
     }
@@ -56,31 +62,38 @@ impl Hub {
         Ok((link, offer.clone()))
     }
 
-    fn advise(&self, server: &str, link: &Arc<Link>, fault: Fault) -> anyhow::Error {
+    async fn advise(&self, server: &str, link: &Arc<Link>, fault: Fault) -> anyhow::Error {
         let advice = match fault {
             Fault::Refused(_) => "Mend the input if that is the cause; otherwise go on without this tool.",
             Fault::Unauthorized(_) => {
                 &format!("Ask the user to run `cinnabar mcp login {server}`, or to mend its key.")
             }
             Fault::Silent(_) => "It was told to stop, and may have partly run. Check that, then ask for less at once.",
-            Fault::Closed | Fault::Unreachable(_) => {
+            Fault::Unreachable(_) => "Nothing was run. Tell the user if it stays down; the next call tries it again.",
+            Fault::Closed | Fault::Broken(_) => {
                 "The call may have partly run, so check before you repeat it. The next call tries the server again."
             }
             Fault::Other(_) => "Ask for less at once, or go on without this tool.",
         };
-        let error = anyhow!("The MCP server {server} failed the call: {fault}. {advice}");
-        if matches!(fault, Fault::Unauthorized(_) | Fault::Closed) {
-            self.shared.change(server, |slot| {
-                if matches!(&slot.phase, Phase::Connected(current) if Arc::ptr_eq(current, link)) {
-                    // A closed connection's task is about to say why, so it is left to.
-                    if !matches!(fault, Fault::Closed) {
-                        slot.stop.cancel();
-                    }
-                    slot.phase = fault.phase(&self.shared.specs[server]);
+        let (shared, mut why) = (&self.shared, fault.to_string());
+        let is_current = |slot: &Slot| matches!(&slot.phase, Phase::Connected(current) if Arc::ptr_eq(current, link));
+        match (&fault, &shared.specs[server]) {
+            (Fault::Unauthorized(_) | Fault::Unreachable(_), spec) => shared.change(server, |slot| {
+                if is_current(slot) {
+                    slot.stop.cancel();
+                    slot.phase = fault.phase(spec);
                 }
-            });
+            }),
+            // The connection's task is about to learn how the process ended.
+            (Fault::Closed | Fault::Broken(_), ServerSpec::Stdio { .. }) => {
+                let ended = timeout(REASON_PATIENCE, shared.until(|board| !is_current(&board.slots[server]))).await;
+                if let (Ok(()), Phase::Failed(reason)) = (ended, &shared.board.borrow().slots[server].phase) {
+                    why.clone_from(reason);
+                }
+            }
+            _ => {}
         }
-        error
+        anyhow!("The MCP server {server} failed the call: {why}. {advice}")
     }
 }
 

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use cinnabar_session::mcp::ServerSpec;
+use futures_util::future::OptionFuture;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
@@ -46,12 +47,11 @@ struct Connection {
 impl Connection {
     async fn run(&self) {
         let mut process = None;
-        // Nothing may start once the hub has closed, since nothing would wait for it.
         let opened = self.stop.run_until_cancelled(self.connect(&mut process)).await;
         let fault = match opened {
             None => None,
             Some(Err(fault)) => Some(fault),
-            Some(Ok((service, link))) => self.hold(service, &link).await,
+            Some(Ok((service, link))) => self.hold(service, &link, process.as_ref()).await,
         };
         if let Some(fault) = fault {
             let phase = self.explain(fault, process.as_ref()).await;
@@ -91,16 +91,22 @@ impl Connection {
     }
 
     /// Returns why the connection was lost, or `None` if it was ended on purpose.
-    async fn hold(&self, service: Service, link: &Link) -> Option<Fault> {
+    async fn hold(&self, service: Service, link: &Link, process: Option<&Process>) -> Option<Fault> {
         let farewell = service.cancellation_token();
         let mut ended = std::pin::pin!(service.waiting());
         let fault = tokio::select! {
             _ = &mut ended => return Some(Fault::Closed),
+            Some(()) = OptionFuture::from(process.map(Process::gone)) => Some(Fault::Closed),
             fault = self.follow_changes(link) => Some(fault),
             () = self.stop.cancelled() => None,
         };
-        farewell.cancel();
-        if timeout(FAREWELL_PATIENCE, ended).await.is_err() {
+        let closed = async {
+            // A session that is interrupted cancels its calls and closes in the same moment.
+            link.flush().await;
+            farewell.cancel();
+            ended.await
+        };
+        if timeout(FAREWELL_PATIENCE, closed).await.is_err() {
             tracing::debug!(server = self.name, "the connection is slow to close");
         }
         fault

@@ -10,7 +10,7 @@ use rmcp::{
     transport::{DynamicTransportError, streamable_http_client::StreamableHttpError},
 };
 use serde_json::{Value, json};
-use tokio::time::timeout;
+use tokio::{sync::watch, time::timeout};
 
 use crate::{OnProgress, board::Phase, listener::Listener, transport};
 
@@ -23,6 +23,8 @@ pub(crate) struct Link {
     peer: Peer<RoleClient>,
     pub listener: Listener,
     patience: Duration,
+    /// Each cancellation that is on its way holds a receiver.
+    cancelling: watch::Sender<()>,
 }
 
 #[derive(Debug)]
@@ -33,13 +35,21 @@ pub(crate) enum Fault {
     Refused(ErrorData),
     Silent(Duration),
     Closed,
+    /// No connection could be made, so nothing was sent.
     Unreachable(String),
+    /// The request or its answer was lost on the way.
+    Broken(String),
     Other(String),
 }
 
 impl Link {
     pub fn new(peer: Peer<RoleClient>, listener: Listener, patience: Duration) -> Self {
-        Self { peer, listener, patience }
+        Self { peer, listener, patience, cancelling: watch::Sender::default() }
+    }
+
+    /// Waits until the server has been told of every cancellation.
+    pub async fn flush(&self) {
+        self.cancelling.closed().await;
     }
 
     pub fn capabilities(&self) -> ServerCapabilities {
@@ -51,15 +61,15 @@ impl Link {
     pub async fn request(&self, method: &str, params: Value, progress: Option<OnProgress>) -> Result<Value, Fault> {
         let request = ClientRequest::CustomRequest(CustomRequest::new(method, Some(params)));
         let sent = self.peer.send_cancellable_request(request, PeerRequestOptions::no_options());
-        let mut open = Open(None);
-        let handle = open.0.insert(timeout(self.patience, sent).await.map_err(|_| Fault::Silent(self.patience))??);
+        let mut open = Open { link: self, handle: None };
+        let handle = open.handle.insert(timeout(self.patience, sent).await.map_err(|_| Fault::Silent(self.patience))??);
         let watched = self.listener.watch(handle.progress_token.clone(), progress);
         let answer = tokio::select! {
             biased;
             answer = &mut handle.rx => answer,
             () = watched.silence(self.patience) => return Err(Fault::Silent(self.patience)),
         };
-        open.0 = None;
+        open.handle = None;
         let result = answer.map_err(|_| Fault::Closed)??;
         serde_json::to_value(result).map_err(|error| Fault::Other(error.to_string()))
     }
@@ -85,14 +95,19 @@ impl Link {
 }
 
 /// A request that has had no answer, and is cancelled when this is dropped.
-struct Open(Option<RequestHandle<RoleClient>>);
+struct Open<'a> {
+    link: &'a Link,
+    handle: Option<RequestHandle<RoleClient>>,
+}
 
-impl Drop for Open {
+impl Drop for Open<'_> {
     fn drop(&mut self) {
-        let (Some(handle), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current()) else { return };
+        let (Some(handle), Ok(runtime)) = (self.handle.take(), tokio::runtime::Handle::try_current()) else { return };
+        let under_way = self.link.cancelling.subscribe();
         runtime.spawn(async move {
             let sent = timeout(CANCEL_PATIENCE, handle.cancel(Some("the client stopped waiting".to_owned()))).await;
             tracing::debug!(delivered = matches!(sent, Ok(Ok(()))), "cancelled an MCP request");
+            drop(under_way);
         });
     }
 }
@@ -111,14 +126,16 @@ impl Fault {
 
     /// Keeps the innermost cause, since the outer ones hold type names and the URL, which may hold a key.
     fn transport(error: &DynamicTransportError) -> Self {
-        let mut cause: &dyn Error = match error.error.downcast_ref::<StreamableHttpError<reqwest::Error>>() {
-            Some(StreamableHttpError::Client(error)) => error,
-            _ => &*error.error,
-        };
+        let (mut cause, unreachable): (&dyn Error, _) =
+            match error.error.downcast_ref::<StreamableHttpError<reqwest::Error>>() {
+                Some(StreamableHttpError::Client(error)) => (error, error.is_connect()),
+                _ => (&*error.error, false),
+            };
         while let Some(source) = cause.source() {
             cause = source;
         }
-        Self::Unreachable(text::headline(&cause.to_string(), MESSAGE_CHARS / 10))
+        let why = text::headline(&cause.to_string(), MESSAGE_CHARS / 10);
+        if unreachable { Self::Unreachable(why) } else { Self::Broken(why) }
     }
 }
 
@@ -170,7 +187,7 @@ impl fmt::Display for Fault {
             }
             Self::Silent(patience) => write!(f, "it gave no answer within {patience:?}"),
             Self::Closed => f.write_str("it closed the connection"),
-            Self::Unreachable(why) | Self::Other(why) => f.write_str(why),
+            Self::Unreachable(why) | Self::Broken(why) | Self::Other(why) => f.write_str(why),
         }
     }
 }

@@ -40,9 +40,30 @@ pub(crate) fn adapt(original: &Value) -> Result<Value> {
     if let Some(name) = properties.as_object().into_iter().flat_map(Map::keys).find(|name| !is_parameter_name(name)) {
         bail!("providers refuse the parameter name {name:?}");
     }
-    let root = Value::Object(root);
+    let mut root = Value::Object(root);
+    require_only_declared(&mut root);
     ensure!(root.to_string().len() <= MAX_BYTES, "its input schema is too large");
     Ok(root)
+}
+
+/// Gemini refuses a required name that has no schema beside it. This comes last, once all parts are joined.
+fn require_only_declared(node: &mut Value) {
+    let Value::Object(schema) = node else { return };
+    let is_declared = |name: &&str| schema.get("properties").is_some_and(|declared| declared.get(name).is_some());
+    let required = distinct(names(schema.get("required")).filter(is_declared).map(Value::from));
+    if required.is_empty() {
+        schema.shift_remove("required");
+    } else {
+        schema.insert("required".to_owned(), required.into());
+    }
+    for (key, inner) in schema {
+        match (&key[..], inner) {
+            ("properties", Value::Object(properties)) => properties.values_mut().for_each(require_only_declared),
+            ("anyOf", Value::Array(branches)) => branches.iter_mut().for_each(require_only_declared),
+            ("items" | "additionalProperties", inner) => require_only_declared(inner),
+            _ => {}
+        }
+    }
 }
 
 fn is_parameter_name(name: &str) -> bool {
@@ -82,16 +103,11 @@ impl<'a> Adapter<'a> {
         for part in node["allOf"].as_array().into_iter().flatten() {
             absorb(&mut schema, self.schema(part, depth + 1)?);
         }
-        settle_type(&mut schema, &node["type"]);
-        let declared = schema.get("properties").and_then(Value::as_object);
-        let required: Vec<_> = names(node.get("required"))
-            .chain(names(schema.get("required")))
-            .filter(|name| declared.is_some_and(|declared| declared.contains_key(*name)))
-            .collect();
-        let required = distinct(required.into_iter().map(Value::from));
+        let required = distinct(names(node.get("required")).chain(names(schema.get("required"))).map(Value::from));
         if !required.is_empty() {
             schema.insert("required".to_owned(), required.into());
         }
+        settle_type(&mut schema, &node["type"]);
         Ok(schema)
     }
 
@@ -150,7 +166,7 @@ fn settle_type(schema: &mut Schema, written: &Value) {
     if written.is_array() && !schema.contains_key("anyOf") {
         let branch = |kind: &str| {
             let own: &[&str] = match kind {
-                "object" => &["properties", "additionalProperties"],
+                "object" => &["properties", "required", "additionalProperties"],
                 "array" => &["items"],
                 "string" => &["enum"],
                 _ => &[],

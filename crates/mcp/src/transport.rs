@@ -109,7 +109,7 @@ impl Process {
 
     /// The fault, or better the way the process ended, with its last words.
     pub async fn explain(&self, fault: &Fault) -> String {
-        if matches!(fault, Fault::Closed | Fault::Unreachable(_)) {
+        if matches!(fault, Fault::Closed | Fault::Broken(_)) {
             self.exited(EXIT_PATIENCE).await;
         }
         let seen = self.seen.borrow();
@@ -125,6 +125,13 @@ impl Process {
             }
             None => format!("{why}: {words}"),
         }
+    }
+
+    /// Ends once the process has, and its last answers have had time to be read. A child that it left may keep the
+    /// socket open, so the socket's end is not enough.
+    pub async fn gone(&self) {
+        self.exited(Duration::MAX).await;
+        tokio::time::sleep(EXIT_PATIENCE).await;
     }
 
     pub async fn end(self) {

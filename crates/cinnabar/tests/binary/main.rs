@@ -6,6 +6,7 @@ mod configuration;
 mod crashes;
 mod file_tools;
 mod history;
+mod mcp_command;
 mod models;
 mod output;
 mod permissions;
