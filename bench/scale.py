@@ -182,7 +182,8 @@ def big_log(bench: Bench) -> Figures:
     bench.run([])
     records = {key: value for line in bench.log().open() for key, value in json.loads(line)["record"].items()}
     carry = {"header": records["created"], "config": records["configured"], "brief": records["briefed"]}
-    carry |= {"replied": True, "husk": False, "todos": [], "grants": [], "shells": {}}
+    carry |= {"replied": True, "husk": False, "todos": [], "shells": {}, "queue": []}
+    carry["rules"] = {"allow": [], "ask": [], "deny": []}
     stretch = [json.dumps({"note": "x" * 10_000})] * 500 + [json.dumps({"cleared": carry}, separators=(",", ":"))]
     with bench.log().open("ab") as log:
         for seq, record in enumerate(stretch * 200, start=len(records) + 1):

@@ -11,12 +11,9 @@ const UNSUPPORTED: &[(&[&str], &str)] = &[
     (&["--advise"], "advisor"),
     (&["--agent", "--agent-defs"], "roles"),
     (&["--chat", "--draft"], "chat"),
-    (&["--input"], "input rows"),
-    (&["--mcp", "--only-mcp"], "MCP client"),
     (&["--meter-tag"], "metering"),
     (&["--perf"], "metrics socket"),
     (&["--replay-to", "--restore-files"], "rewind"),
-    (&["--schema"], "structured output"),
     (&["--store"], "database store"),
     (&["--worktree", "-w", "--multiplex"], "managed worktrees"),
 ];
@@ -42,6 +39,9 @@ pub enum Command {
     /// Carry out a task, and print the answer
     #[command(args_override_self = true)]
     Run(Box<Run>),
+    /// Serve one session to a program, in JSON-RPC on standard input and output
+    #[command(args_override_self = true)]
+    Runner(Box<Runner>),
     /// List or delete saved sessions
     Sessions(Sessions),
     /// Add, list or remove MCP servers, or sign in to one
@@ -78,6 +78,33 @@ pub struct Run {
     /// With --format rows, print deltas too
     #[arg(long)]
     pub partial: bool,
+    /// Read prompt, shell and note rows from standard input, a line each
+    #[arg(long, value_enum, ignore_case = true, conflicts_with_all = ["words", "prompt"])]
+    pub input: Option<Input>,
+    #[command(flatten)]
+    pub options: Options,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Input {
+    Rows,
+}
+
+#[derive(Args)]
+pub struct Runner {
+    /// Send deltas, whatever the host's capabilities say
+    #[arg(long)]
+    pub partial: bool,
+    #[command(flatten)]
+    pub options: Options,
+}
+
+/// What `run` and `runner` share.
+#[derive(Args)]
+pub struct Options {
+    /// A JSON Schema that each answer must meet
+    #[arg(long, value_name = "JSON|FILE", allow_hyphen_values = true)]
+    pub schema: Option<String>,
 
     /// PROVIDER/ID, or a known id alone
     #[arg(long, allow_hyphen_values = true, help_heading = "Model")]
@@ -101,9 +128,9 @@ pub struct Run {
     /// The same as --mode sovereign: never ask
     #[arg(long, help_heading = "Permissions")]
     pub sovereign: bool,
-    /// Let a host switch to sovereign later; `run` has no host that could
+    /// Let a host switch to sovereign later
     #[arg(long, help_heading = "Permissions")]
-    allow_sovereign: bool,
+    pub allow_sovereign: bool,
     /// Allow rules, such as 'Bash(cargo test *)'
     #[arg(long, value_name = "RULE", num_args = 1.., help_heading = "Permissions")]
     pub allowed_tools: Vec<String>,
@@ -168,6 +195,12 @@ pub struct Run {
     /// Only Bash, Read, Edit and Write, a short prompt, and no skills or instruction files
     #[arg(long, help_heading = "Context")]
     pub lean: bool,
+    /// More MCP servers, as {"mcpServers": {…}}
+    #[arg(long, value_name = "JSON|FILE", num_args = 1.., help_heading = "Context")]
+    pub mcp: Vec<String>,
+    /// Use only the servers of --mcp
+    #[arg(long, help_heading = "Context")]
+    pub only_mcp: bool,
     /// One more layer of settings, above the others
     #[arg(long, value_name = "JSON|FILE", allow_hyphen_values = true, help_heading = "Context")]
     pub config: Option<String>,

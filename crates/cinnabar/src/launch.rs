@@ -4,15 +4,16 @@ use std::path::{Path, PathBuf};
 
 use cinnabar_config::{Inline, Layer};
 use cinnabar_os::file;
-use cinnabar_protocol::Mode;
-use cinnabar_runner::{Launch, Limits, Refusal, Start};
+use cinnabar_protocol::{Mode, rpc::RpcError};
+use cinnabar_runner::{Launch, Limits, Refusal, Shape, Start};
 use cinnabar_session::Rule;
 
-use crate::args::{Format, Run};
+use crate::args::Options;
 
 const MAX_FILE_BYTES: u64 = 1024 * 1024;
 
-pub fn resolve(args: Run, move_here: bool) -> Result<Launch, Refusal> {
+/// A schema that is no JSON Schema comes back apart, since `run` and `runner` refuse it differently.
+pub fn resolve(args: Options, move_here: bool) -> Result<(Launch, Option<RpcError>), Refusal> {
     let start = match args.resume {
         Some(name) => Start::Named(name),
         None if args.continue_latest => Start::Continue,
@@ -24,7 +25,6 @@ pub fn resolve(args: Run, move_here: bool) -> Result<Launch, Refusal> {
             args.session_id.is_some() && start != Start::New && !args.fork,
             "--session-id names a new session, so add --fork or leave it out",
         ),
-        (args.partial && args.format != Format::Rows, "--partial needs --format rows"),
         (
             args.sovereign && args.mode.is_some_and(|mode| mode != Mode::Sovereign),
             "--sovereign and --mode disagree; give one of them",
@@ -38,7 +38,17 @@ pub fn resolve(args: Run, move_here: bool) -> Result<Launch, Refusal> {
     let layers = args
         .config_layers
         .map(|list| split(&[list]).iter().map(|name| name.parse()).collect::<Result<Vec<Layer>, _>>());
-    Ok(Launch {
+    let schema = args.schema.map(|value| inline(value, "--schema")).transpose()?;
+    let shape = schema.map(|schema| match serde_json::from_str(&schema.text) {
+        Ok(schema) => Shape::new(schema),
+        Err(error) => Err(RpcError::invalid(vec!["schema".to_owned()], error.to_string())),
+    });
+    let (shape, bad_schema) = shape.transpose().map_or_else(|error| (None, Some(error)), |shape| (shape, None));
+    let launch = Launch {
+        shape,
+        allow_sovereign: args.allow_sovereign || args.sovereign || args.mode == Some(Mode::Sovereign),
+        servers: args.mcp.into_iter().map(|value| inline(value, "--mcp")).collect::<Result<_, _>>()?,
+        only_these_servers: args.only_mcp,
         start,
         fork: args.fork,
         session_id: args.session_id,
@@ -61,11 +71,12 @@ pub fn resolve(args: Run, move_here: bool) -> Result<Launch, Refusal> {
             .transpose()
             .map_err(|why| Refusal::usage(format!("--config-layers: {why}")))?
             .unwrap_or(Layer::ALL.to_vec()),
-        settings: args.config.map(inline).transpose()?,
+        settings: args.config.map(|value| inline(value, "--config")).transpose()?,
         extensions: args.extension.iter().map(|path| folder(path)).collect::<Result<_, _>>()?,
         commands: !args.no_commands,
         limits: Limits { steps: args.max_turns, budget_usd: args.budget, time: args.max_time },
-    })
+    };
+    Ok((launch, bad_schema))
 }
 
 pub fn folder(path: &Path) -> Result<PathBuf, Refusal> {
@@ -83,9 +94,9 @@ fn read(path: &Path) -> Result<String, Refusal> {
         .map_err(|error| Refusal::usage(format!("cannot read {}: {error}", path.display())))
 }
 
-fn inline(value: String) -> Result<Inline, Refusal> {
+fn inline(value: String, flag: &str) -> Result<Inline, Refusal> {
     if value.trim_start().starts_with('{') {
-        return Ok(Inline { source: "--config".to_owned(), text: value });
+        return Ok(Inline { source: flag.to_owned(), text: value });
     }
     let path = std::path::absolute(&value).map_err(Refusal::usage)?;
     Ok(Inline { text: read(&path)?, source: path.display().to_string() })

@@ -6,7 +6,9 @@ mod launch;
 mod logging;
 mod mcp;
 mod run;
+mod runner;
 mod sessions;
+mod signals;
 mod trust;
 
 use std::{path::Path, process::ExitCode, sync::Arc};
@@ -39,6 +41,7 @@ fn start() -> Result<u8, Refusal> {
     let code = runtime.block_on(async {
         match cli.command {
             Command::Run(args) => run::run(*args, cli.project.is_some(), &world).await,
+            Command::Runner(options) => runner::run(*options, cli.project.is_some(), world).await,
             Command::Sessions(args) => sessions::run(args, &world).await.map(|()| 0),
             Command::Mcp(args) => mcp::run(args, &world).await.map(|()| 0),
             Command::Trust(args) => trust::run(&args, &world).map(|()| 0).map_err(Refusal::load),

@@ -1,111 +1,153 @@
-//! `cinnabar run`: one turn, in this process.
+//! `cinnabar run`: a prompt, or rows of input, carried out in this process.
 
 use std::{
     io::{self, IsTerminal},
-    sync::{Arc, OnceLock},
+    sync::Arc,
     time::Duration,
 };
 
-use cinnabar_os::{
-    file,
-    signal::{Signal, Signals},
-};
-use cinnabar_protocol::{ErrorClass, Outcome, Row, SessionId, Status};
-use cinnabar_runner::{Host, Launch, Refusal, Runner, World};
-use tokio_util::sync::CancellationToken;
+use cinnabar_os::{file, signal::Signal};
+use cinnabar_protocol::{ErrorClass, Outcome, Row, SessionId, Status, rpc};
+use cinnabar_runner::{Host, Launch, Refusal, Runner, Session, World, rpc::Line};
+use tokio::sync::mpsc;
 
 use crate::{
     FAILED,
     args::{Format, Run},
     console::{self, Console},
     launch,
+    signals::Stopper,
 };
 
 const MAX_INPUT_BYTES: u64 = 32 * 1024 * 1024;
 /// A caller that leaves standard input open by mistake should learn why nothing happens.
 const INPUT_PATIENCE: Duration = Duration::from_secs(3);
-/// How long a stopped run waits for a reader that has stalled.
-const LAST_WORDS: Duration = Duration::from_secs(2);
 
-pub async fn run(mut args: Run, move_here: bool, world: &World) -> Result<u8, Refusal> {
-    let (format, partial) = (args.format, args.partial);
-    let typed = args.prompt.take().unwrap_or_else(|| args.words.join(" "));
-    let launch = launch::resolve(args, move_here)?;
-    let interrupt = CancellationToken::new();
-    let signal = listen(&interrupt).map_err(Refusal::load)?;
-    let console = Arc::new(Console::new(format, partial, world.clock, interrupt.clone()).map_err(Refusal::load)?);
+/// Where the work comes from.
+enum Source {
+    Prompt(String),
+    /// The first row, and the rest.
+    Rows(Line, mpsc::Receiver<Line>),
+}
 
-    let mut warnings = Vec::new();
-    let opened = interrupt.run_until_cancelled(open(typed, &launch, world, &console, &mut warnings)).await;
-    let (session, outcome, runner) = match opened {
-        Some(Ok((prompt, mut runner))) => (runner.id(), runner.turn(&prompt, warnings, &interrupt).await, Some(runner)),
+pub async fn run(args: Run, move_here: bool, world: &World) -> Result<u8, Refusal> {
+    let Run { words, prompt, format, partial, input, options } = args;
+    if partial && format != Format::Rows {
+        return Err(Refusal::usage("--partial needs --format rows"));
+    }
+    let (launch, bad_schema) = launch::resolve(options, move_here)?;
+    if let Some(error) = bad_schema {
+        return Err(Refusal::usage(format!("--schema is not a JSON Schema: {}", error.message)));
+    }
+    let stopper = Stopper::listen().map_err(Refusal::load)?;
+    let console =
+        Console::new(format, partial, input.is_some(), world.clock, stopper.halt.clone()).map_err(Refusal::load)?;
+    let (console, mut warnings) = (Arc::new(console), Vec::new());
+    let opening = async {
+        let source = if input.is_some() {
+            first_row().await?
+        } else {
+            Some(prompt_of(prompt.unwrap_or(words.join(" ")), &launch).await?)
+        };
+        let Some(source) = source else { return Ok(None) };
+        let runner =
+            Runner::open(&launch, world, Arc::clone(&console) as _, stopper.halt.clone(), &mut warnings).await?;
+        Ok::<_, Refusal>(Some((runner, source)))
+    };
+    let unstarted = |outcome: Outcome| {
+        show(&console, &stopper, SessionId::generate(), 1, outcome);
+        Ok(FAILED)
+    };
+    let worked = match stopper.halt.run_until_cancelled(opening).await {
+        Some(Ok(Some((runner, source)))) => work(runner, source, &console, &stopper).await,
+        Some(Ok(None)) => Ok(0),
         Some(Err(Refusal(failure))) => {
             warnings.iter().for_each(|warning| console::say(&format!("warning: {warning}")));
             if failure.class == ErrorClass::Option || format == Format::Text {
                 return Err(Refusal(failure));
             }
             console::say(&failure.message);
-            let status = if failure.class == ErrorClass::Auth { Status::Failed } else { Status::Refused };
-            (SessionId::generate(), Outcome::new(status, Some(failure)), None)
+            unstarted(Outcome::new(
+                if failure.class == ErrorClass::Auth { Status::Failed } else { Status::Refused },
+                Some(failure),
+            ))
         }
-        None => (SessionId::generate(), Outcome::new(Status::Interrupted, None), None),
+        None if input.is_some() => Ok(FAILED),
+        None => unstarted(Outcome::new(Status::Interrupted, None)),
     };
-    // Closed first, so that whoever reads the outcome finds the session free and its processes gone.
-    if let Some(runner) = runner {
-        runner.close().await;
-    }
-    let code = if outcome.status == Status::Completed { 0 } else { FAILED };
-    if signal.get().is_none_or(|&signal| signal == Signal::Interrupt) {
-        console.emit(session, Some(1), Row::Outcome(Box::new(outcome)));
-    }
-    let stalled = async {
-        interrupt.cancelled().await;
-        tokio::time::sleep(LAST_WORDS).await;
-    };
-    tokio::select! {
-        written = console.finish() => written.map_err(|error| Refusal::load(format!("cannot write the output: {error}; the session has it")))?,
-        () = stalled => {}
-    }
-    Ok(signal.get().map_or(code, |signal| signal.exit_code()))
+    stopper.leave(console.finish(), worked).await
 }
 
-/// The first signal interrupts the run, and is kept for the exit code.
-fn listen(interrupt: &CancellationToken) -> io::Result<Arc<OnceLock<Signal>>> {
-    let mut signals = Signals::listen(io::stderr().is_terminal())?;
-    let (first, interrupt) = (Arc::new(OnceLock::new()), interrupt.clone());
-    let kept = Arc::clone(&first);
-    tokio::spawn(async move {
-        let signal = signals.next().await;
-        kept.get_or_init(|| signal);
-        interrupt.cancel();
-    });
-    Ok(first)
+/// Runs turns until there is no more input, and returns the exit code of the last.
+async fn work(mut runner: Runner, source: Source, console: &Console, stopper: &Stopper) -> Result<u8, Refusal> {
+    let (id, mut code, mut last) = (runner.session().id(), 0, None);
+    let feeding = match source {
+        Source::Prompt(prompt) => {
+            runner.only(prompt).await.map(|()| None).map_err(|error| Refusal::usage(error.message))?
+        }
+        Source::Rows(first, rest) => Some(tokio::spawn(feed(Arc::clone(runner.session()), first, rest))),
+    };
+    while let Some((turn, outcome)) = runner.next_turn().await {
+        code = if outcome.status == Status::Completed { 0 } else { FAILED };
+        if !runner.has_more() {
+            last = Some((turn, outcome));
+            break;
+        }
+        show(console, stopper, id, turn, outcome);
+    }
+    // Closed first, so that whoever reads the last outcome finds the session free and its processes gone.
+    runner.close().await;
+    last.into_iter().for_each(|(turn, outcome)| show(console, stopper, id, turn, outcome));
+    match feeding.filter(|_| !stopper.halt.is_cancelled()) {
+        Some(feeding) => feeding.await.map_err(Refusal::load)?.map(|()| code),
+        None => Ok(code),
+    }
 }
 
-async fn open(
-    typed: String,
-    launch: &Launch,
-    world: &World,
-    console: &Arc<Console>,
-    warnings: &mut Vec<String>,
-) -> Result<(String, Runner), Refusal> {
-    let piped = if io::stdin().is_terminal() {
-        String::new()
-    } else {
-        tokio::time::timeout(launch.limits.time.unwrap_or(Duration::MAX), piped())
-            .await
-            .map_err(|_| {
-                Refusal::load("standard input did not end within --max-time; add </dev/null if there is none")
-            })?
-            .map_err(|error| Refusal::usage(format!("cannot take standard input: {error}")))?
-    };
-    let prompt = [typed, piped].into_iter().filter(|part| !part.trim().is_empty()).collect::<Vec<_>>().join("\n\n");
-    if prompt.is_empty() {
+fn show(console: &Console, stopper: &Stopper, session: SessionId, turn: u32, outcome: Outcome) {
+    if stopper.signal().is_none_or(|signal| signal == Signal::Interrupt) {
+        console.emit(session, Some(turn), Row::Outcome(Box::new(outcome)));
+    }
+}
+
+/// Queues each row. A bad one ends the input, since no one could be told that it was passed over; earlier rows still run.
+async fn feed(session: Arc<Session>, first: Line, mut rest: mpsc::Receiver<Line>) -> Result<(), Refusal> {
+    let (mut next, mut number, mut fed) = (Some(first), 0, Ok(()));
+    while let Some(line) = next {
+        number += 1;
+        session.has_room().await;
+        let added = async { session.add(rpc::parse(line?)?).await };
+        if let Err(error) = added.await {
+            fed = Err(Refusal::usage(format!("input row {number} and all after it are not taken: {}", error.message)));
+            break;
+        }
+        next = rest.recv().await;
+    }
+    session.end_input();
+    fed
+}
+
+async fn first_row() -> Result<Option<Source>, Refusal> {
+    let mut lines = console::lines(Default::default()).map_err(Refusal::load)?;
+    Ok(lines.recv().await.map(|first| Source::Rows(first, lines)))
+}
+
+async fn prompt_of(typed: String, launch: &Launch) -> Result<Source, Refusal> {
+    let mut parts = vec![typed];
+    if !io::stdin().is_terminal() {
+        let piped = tokio::time::timeout(launch.limits.time.unwrap_or(Duration::MAX), piped()).await;
+        let piped = piped.map_err(|_| {
+            Refusal::load("standard input did not end within --max-time; add </dev/null if there is none")
+        })?;
+        parts.push(piped.map_err(|error| Refusal::usage(format!("cannot take standard input: {error}")))?);
+    }
+    parts.retain(|part| !part.trim().is_empty());
+    if parts.is_empty() {
         return Err(Refusal::usage(
             "there is no prompt; give one as an argument (after --, if it follows a list) or on standard input",
         ));
     }
-    Ok((prompt, Runner::open(launch, world, Arc::clone(console) as _, warnings).await?))
+    Ok(Source::Prompt(parts.join("\n\n")))
 }
 
 async fn piped() -> io::Result<String> {

@@ -20,6 +20,7 @@ use rmcp::{
         streamable_http_client::StreamableHttpClientTransportConfig,
     },
 };
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader, DuplexStream};
 use tokio::{net::UnixStream, sync::watch, time::timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -103,7 +104,9 @@ impl Process {
 
     pub async fn open(&self, socket: UnixStream, listener: Listener) -> Result<Service, Fault> {
         let (read, write) = socket.into_split();
-        let transport = AsyncRwTransport::new_client(read, write).with_max_line_length(MESSAGE_BYTES);
+        let (mended, sink) = tokio::io::duplex(64 * 1024);
+        tokio::spawn(mend_lines(read, sink));
+        let transport = AsyncRwTransport::new_client(mended, write).with_max_line_length(MESSAGE_BYTES);
         Ok(serve_client(listener, transport).await?)
     }
 
@@ -160,4 +163,17 @@ async fn watch_over(mut shell: Shell, seen: watch::Sender<Seen>, stop: Cancellat
     };
     let exit = exit.map_or_else(|error| error.to_string(), |exit| exit.to_string());
     seen.send_modify(|seen| seen.exit = Some(exit));
+}
+
+/// The library passes over a line that it cannot parse, which would leave a call waiting for its deadline.
+async fn mend_lines(source: impl AsyncRead + Unpin, mut sink: DuplexStream) -> std::io::Result<()> {
+    let mut source = BufReader::new(source);
+    loop {
+        let mut line = Vec::new();
+        if (&mut source).take(MESSAGE_BYTES as u64).read_until(b'\n', &mut line).await? == 0 {
+            return Ok(());
+        }
+        text::mend_surrogates(&mut line);
+        sink.write_all(&line).await?;
+    }
 }

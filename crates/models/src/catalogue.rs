@@ -76,7 +76,7 @@ impl Catalogue {
 
     /// Takes every provider's key out of `env`, and returns all the credentials that are known.
     pub fn withdraw_keys(&self, env: &mut Env) -> Secrets {
-        let mut secrets = Secrets::default();
+        let secrets = Secrets::default();
         for provider in &self.providers {
             provider.secret_headers().for_each(|secret| secrets.add(secret));
             for variable in &provider.key_env {

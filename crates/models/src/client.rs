@@ -20,7 +20,8 @@ use crate::{
     local, sse,
 };
 
-const MAX_REPLY_BYTES: usize = 64 * 1024 * 1024;
+/// An outcome row can hold an answer twice, and must fit one line of the runner protocol.
+const MAX_REPLY_BYTES: usize = 12 * 1024 * 1024;
 const MAX_ERROR_BYTES: usize = 1024 * 1024;
 /// Pings keep an attempt alive for this many idle limits, and no longer.
 const STALL_FACTOR: u32 = 3;
@@ -44,6 +45,13 @@ pub struct Request<'a> {
     pub pictures: &'a Pictures,
     pub effort: Option<Effort>,
     pub reasoning: Option<ReasoningMode>,
+}
+
+/// A request that no longer needs the state that it was made from.
+pub struct Encoded {
+    id: MessageId,
+    body: Vec<Bytes>,
+    estimate: u64,
 }
 
 pub struct Answer {
@@ -95,16 +103,22 @@ impl Client {
         Ok(Self { model, origin, adapter, http, url, headers, options, history: None })
     }
 
-    pub async fn call(
-        &mut self,
-        request: Request<'_>,
-        watch: &mut (dyn FnMut(Event<'_>) + Send),
-    ) -> Result<Answer, ModelError> {
+    pub fn encode(&mut self, request: &Request<'_>) -> Result<Encoded, ModelError> {
         let (body, estimate) =
-            self.body(&request).map_err(|error| ModelError::new(Fault::Invalid, error.to_string()))?;
+            self.body(request).map_err(|error| ModelError::new(Fault::Invalid, error.to_string()))?;
+        Ok(Encoded { id: request.id, body, estimate })
+    }
+
+    /// `is_taken` says whether the session already has a call with some id.
+    pub async fn send(
+        &self,
+        Encoded { id, body, estimate }: Encoded,
+        watch: &mut (dyn FnMut(Event<'_>) + Send),
+        is_taken: impl Fn(&str) -> bool,
+    ) -> Result<Answer, ModelError> {
         let mut draft = Draft::new(watch);
         self.exchange(body, &mut draft).await?;
-        let stop = draft.finish(request.transcript);
+        let stop = draft.finish(is_taken);
         let cost_usd = draft.cost_usd.or_else(|| {
             // A reply with no count of tokens has an unknown cost, not a zero one.
             self.model
@@ -116,7 +130,7 @@ impl Client {
         });
         let warning = self.warning(&draft, estimate);
         let (origin, blocks, usage) = (self.origin.clone(), draft.blocks, draft.usage);
-        Ok(Answer { reply: Reply { id: request.id, origin, blocks, stop, usage, cost_usd }, warning })
+        Ok(Answer { reply: Reply { id, origin, blocks, stop, usage, cost_usd }, warning })
     }
 
     fn body(&mut self, request: &Request<'_>) -> serde_json::Result<(Vec<Bytes>, u64)> {
@@ -173,7 +187,7 @@ impl Client {
             };
             events.feed(&chunk, &mut |data| if draft.closed { Ok(()) } else { decoder.event(data, draft) })?;
             if draft.written > MAX_REPLY_BYTES {
-                return Err(ModelError::new(Fault::Invalid, "the reply is over the limit of 64 MiB"));
+                return Err(ModelError::new(Fault::Invalid, "the reply is over the limit of 12 MiB"));
             }
         }
         // A connection is only used again once its body has been read to the end.

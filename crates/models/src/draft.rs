@@ -3,7 +3,7 @@
 use std::{collections::HashSet, time::Duration};
 
 use cinnabar_protocol::{MessageId, Stop, Usage, row::BlockKind};
-use cinnabar_session::{Block, Call, Fields, Transcript};
+use cinnabar_session::{Block, Call, Fields};
 use serde_json::{Map, Value};
 
 /// What a caller sees of a model call while it runs.
@@ -100,12 +100,12 @@ impl<'a> Draft<'a> {
     }
 
     /// Makes every call fit to be replayed, and says why the model stopped.
-    pub fn finish(&mut self, transcript: &Transcript) -> Stop {
+    pub fn finish(&mut self, is_taken: impl Fn(&str) -> bool) -> Stop {
         let (last, cut) = (self.blocks.len().saturating_sub(1), self.stop == Some(Stop::MaxTokens));
         let mut ids = HashSet::new();
         for (index, block) in self.blocks.iter_mut().enumerate() {
             let Block::Call(call) = block else { continue };
-            if call.id.is_empty() || transcript.has_call(&call.id) || ids.contains(&call.id) {
+            if call.id.is_empty() || is_taken(&call.id) || ids.contains(&call.id) {
                 call.id = format!("call_{}", MessageId::generate()).replace('-', "");
             }
             ids.insert(call.id.clone());

@@ -13,7 +13,7 @@ mod sse;
 
 pub use body::Pictures;
 pub use catalogue::{Catalogue, ChoiceError};
-pub use client::{Answer, Client, ClientOptions, Request};
+pub use client::{Answer, Client, ClientOptions, Encoded, Request};
 pub use draft::Event;
 pub use error::{Fault, ModelError};
 pub use model::Model;

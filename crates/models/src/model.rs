@@ -34,6 +34,11 @@ impl Model {
         }
     }
 
+    /// Whether it is reached at its maker's own address, with a key that is billed there.
+    pub fn is_first_party(&self) -> bool {
+        self.provider.is_at_home()
+    }
+
     pub fn has_price(&self) -> bool {
         self.spec.prices.is_some() || self.provider.quirks.reports_cost
     }

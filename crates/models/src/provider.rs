@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use cinnabar_os::Env;
 use cinnabar_session::{
-    Fields,
+    Fields, Secrets,
     model::{Dialect, ModelSpec, ProviderSpec},
 };
 use reqwest::Url;
@@ -107,6 +107,10 @@ impl Provider {
         }
     }
 
+    pub fn is_at_home(&self) -> bool {
+        self.url_env.is_some() && self.env_url.is_none() && self.local.is_none()
+    }
+
     pub fn has_key(&self) -> bool {
         self.key.is_some() || self.key_command.is_some()
     }
@@ -118,9 +122,7 @@ impl Provider {
 
     /// The values of headers that carry credentials, without a scheme such as `Bearer`.
     pub fn secret_headers(&self) -> impl Iterator<Item = &str> {
-        let is_secret =
-            |name: &str| ["auth", "key", "token", "secret", "cookie"].iter().any(|word| name.contains(word));
-        let secret = self.headers.iter().filter(move |(name, _)| is_secret(&name.to_lowercase()));
+        let secret = self.headers.iter().filter(|(name, _)| Secrets::is_credential(name));
         secret.filter_map(|(_, value)| value.split_whitespace().last())
     }
 

@@ -38,6 +38,7 @@ impl Events {
         if let Some(data) = line.strip_prefix(b"data:") {
             self.data.extend_from_slice(data);
         } else if matches!(line, b"" | b"\r") && !self.data.trim_ascii().is_empty() {
+            cinnabar_session::text::mend_surrogates(&mut self.data);
             let data = str::from_utf8(self.data.trim_ascii());
             sink(data.map_err(|_| ModelError::new(Fault::Cut, "the reply is not UTF-8"))?)?;
             self.data.clear();

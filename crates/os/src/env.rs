@@ -40,6 +40,11 @@ impl Env {
         self.0.remove(OsStr::new(name));
     }
 
+    /// Removes every variable whose value is `unwanted`.
+    pub fn remove_values(&mut self, unwanted: impl Fn(&[u8]) -> bool) {
+        self.0.retain(|_, value| !unwanted(value.as_encoded_bytes()));
+    }
+
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&OsString, &OsString)> {
         self.0.iter()
     }

@@ -1,6 +1,11 @@
-//! Keeping text from acting on a terminal.
+//! The standard streams, and keeping text from acting on a terminal.
 
-use std::{borrow::Cow, io};
+use std::{borrow::Cow, io, time::Duration};
+
+use rustix::{
+    event::{PollFd, PollFlags, Timespec},
+    io::{Errno, retry_on_intr},
+};
 
 /// `text` with every character that could move the cursor, start an escape sequence or reorder a line spelled out.
 pub fn inert(text: &str) -> Cow<'_, str> {
@@ -24,6 +29,28 @@ pub fn inert(text: &str) -> Cow<'_, str> {
 /// The width of the terminal on standard error.
 pub fn columns() -> Option<usize> {
     rustix::termios::tcgetwinsize(io::stderr()).ok().map(|size| usize::from(size.ws_col)).filter(|&width| width > 0)
+}
+
+/// Writes to standard output, which may be non-blocking. With `patience`, a reader that takes nothing for that long is
+/// an error.
+pub fn write_out(mut bytes: &[u8], patience: Option<Duration>) -> io::Result<()> {
+    // A pipe that is ready takes this much without blocking.
+    const ATOMIC_BYTES: usize = 4096;
+    let (out, limit) = (io::stdout(), patience.map(Timespec::try_from).transpose().map_err(io::Error::other)?);
+    while !bytes.is_empty() {
+        if retry_on_intr(|| rustix::event::poll(&mut [PollFd::new(&out, PollFlags::OUT)], limit.as_ref()))? == 0 {
+            return Err(io::Error::new(io::ErrorKind::TimedOut, "the reader has stopped reading"));
+        }
+        match rustix::io::write(
+            &out,
+            &bytes[..if limit.is_some() { bytes.len().min(ATOMIC_BYTES) } else { bytes.len() }],
+        ) {
+            Ok(written) => bytes = &bytes[written..],
+            Err(Errno::AGAIN | Errno::INTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(())
 }
 
 /// Drops what was typed ahead, so that it cannot answer a question that had not been asked.

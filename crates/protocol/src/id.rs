@@ -2,14 +2,16 @@
 
 use std::{fmt, str::FromStr};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 macro_rules! id {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-        pub struct $name(Uuid);
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[schemars(inline)]
+pub struct $name(#[schemars(with = "String")] Uuid);
 
         impl $name {
             pub fn generate() -> Self {
@@ -42,6 +44,17 @@ id!(
     TurnId
 );
 id!(
-    /// Names a prompt or one reply of the model.
+    /// Names one reply of the model.
     MessageId
 );
+
+/// Names something that a host has queued. The host may choose it, so it is any text.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[schemars(inline)]
+pub struct InputId(pub String);
+
+impl InputId {
+    pub fn generate() -> Self {
+        Self(Uuid::now_v7().to_string())
+    }
+}

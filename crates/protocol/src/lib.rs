@@ -1,13 +1,20 @@
-//! The types that cross Cinnabar's boundary: what a run prints and what its options mean.
+//! The types that cross Cinnabar's boundary: rows, the runner protocol, and what options mean.
 
 mod choice;
+pub mod facts;
+pub mod host;
 mod id;
+pub mod input;
+pub mod method;
 mod outcome;
 pub mod row;
+pub mod rpc;
+#[cfg(test)]
+mod tests;
 mod usage;
 
 pub use choice::{Effort, Mode, ReasoningMode};
-pub use id::{MessageId, SessionId, TurnId};
+pub use id::{InputId, MessageId, SessionId, TurnId};
 pub use outcome::{Denial, ErrorClass, Failure, Outcome, Status, Stop};
 pub use row::{Envelope, Row};
 pub use usage::{ModelUsage, Usage};

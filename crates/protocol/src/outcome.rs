@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -11,7 +12,7 @@ use crate::{
 };
 
 /// The last row of a turn.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 pub struct Outcome {
     pub schema: u32,
     pub turn_id: TurnId,
@@ -20,6 +21,9 @@ pub struct Outcome {
     pub stop: Option<Stop>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub answer: Option<String>,
+    /// The answer as JSON, when the turn had a schema and met it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub structured: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<Failure>,
     pub steps: u32,
@@ -44,6 +48,7 @@ impl Outcome {
             status,
             stop: None,
             answer: None,
+            structured: None,
             error,
             steps: 0,
             wall_ms: 0,
@@ -57,7 +62,7 @@ impl Outcome {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
     Completed,
@@ -69,12 +74,13 @@ pub enum Status {
     TurnLimit,
     BudgetLimit,
     TimeLimit,
+    SchemaUnmet,
     LoopStopped,
     Failed,
 }
 
 /// Why the model stopped writing.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Stop {
     EndTurn,
@@ -85,7 +91,7 @@ pub enum Stop {
     Pause,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Failure {
     pub message: String,
     pub class: ErrorClass,
@@ -105,12 +111,13 @@ impl Failure {
             ErrorClass::TimeLimit => Status::TimeLimit,
             ErrorClass::LoopStopped => Status::LoopStopped,
             ErrorClass::Blocked => Status::Blocked,
+            ErrorClass::SchemaUnmet => Status::SchemaUnmet,
             _ => Status::Failed,
         }
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ErrorClass {
     Model,
@@ -131,12 +138,13 @@ pub enum ErrorClass {
     TurnLimit,
     BudgetLimit,
     TimeLimit,
+    SchemaUnmet,
     LoopStopped,
     Blocked,
 }
 
 /// A tool call that the guard or the user refused.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 pub struct Denial {
     pub tool: String,
     pub call_id: String,

@@ -1,15 +1,16 @@
 //! Rows: the events of a session, one JSON line each. An absent field is omitted, never null.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{MessageId, Mode, Outcome, SessionId, Stop, TurnId, Usage};
+use crate::{InputId, MessageId, Mode, Outcome, SessionId, Stop, TurnId, Usage, facts::McpState};
 
 /// The version of the row format.
 pub const SCHEMA: u32 = 1;
 
 /// A row with its place in the stream.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Envelope<'a> {
     #[serde(flatten)]
     pub row: &'a Row,
@@ -21,14 +22,14 @@ pub struct Envelope<'a> {
     pub turn: Option<u32>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Row {
     Session(Box<Session>),
     Turn {
         state: TurnState,
         turn_id: TurnId,
-        message_ids: Vec<MessageId>,
+        message_ids: Vec<InputId>,
         model: String,
     },
     Text {
@@ -37,6 +38,9 @@ pub enum Row {
         text: String,
         #[serde(skip_serializing_if = "Option::is_none")]
         phase: Option<Phase>,
+        /// Prompts that joined the turn while it ran, and that this text is the first to follow.
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        in_reply_to: Vec<InReplyTo>,
     },
     Reasoning {
         message_id: MessageId,
@@ -62,6 +66,31 @@ pub enum Row {
         model: String,
         stop: Stop,
         usage: Usage,
+    },
+    ToolUpdate(ToolUpdate),
+    /// The output of a shell row.
+    CommandOutput {
+        command: String,
+        text: String,
+    },
+    /// The permission mode has changed.
+    Mode {
+        mode: Mode,
+    },
+    /// The task list has changed; the facts have it.
+    MissionUpdated,
+    Task(Task),
+    /// The provider has refused a request for its rate limit, until `resets_at` in Unix seconds if it said.
+    RateLimit {
+        status: RateLimitStatus,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        resets_at: Option<i64>,
+    },
+    /// A turn is still running.
+    Heartbeat,
+    /// The host has left the session.
+    Close {
+        state: NoteState,
     },
     Wait(Wait),
     Notice(Notice),
@@ -95,7 +124,7 @@ pub enum Row {
 }
 
 /// The first row: what this session is and can do.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 pub struct Session {
     pub schema: u32,
     pub version: String,
@@ -115,40 +144,40 @@ pub struct Session {
 }
 
 /// A tool that a deny rule keeps from the model.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 pub struct Withheld {
     pub tool: String,
     pub rule: String,
     pub source: String,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 pub struct McpServer {
     pub name: String,
-    pub status: String,
+    pub status: McpState,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 pub struct Extension {
     pub name: String,
     pub path: String,
     pub id: String,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum TurnState {
     Started,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Phase {
     Commentary,
     FinalAnswer,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum BlockKind {
     Text,
@@ -156,7 +185,7 @@ pub enum BlockKind {
     ToolCall,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ToolStatus {
     Ok,
@@ -166,7 +195,7 @@ pub enum ToolStatus {
 }
 
 /// Why nothing is happening.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 #[serde(tag = "state", rename_all = "snake_case")]
 pub enum Wait {
     Retry {
@@ -184,14 +213,86 @@ pub enum Wait {
     },
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 pub struct Notice {
     pub level: Level,
     pub text: String,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Level {
     Warning,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
+pub struct InReplyTo {
+    pub id: InputId,
+    /// When it was sent.
+    pub at: String,
+}
+
+/// Progress of a call that is still running.
+#[serde_with::skip_serializing_none]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
+pub struct ToolUpdate {
+    pub call_id: String,
+    /// Counts this call's updates from 1.
+    pub tick: u64,
+    pub source: UpdateSource,
+    pub line: Option<String>,
+    pub elapsed_s: Option<f64>,
+    pub bytes: Option<u64>,
+    pub progress: Option<f64>,
+    pub total: Option<f64>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum UpdateSource {
+    #[default]
+    Shell,
+    Mcp,
+}
+
+/// A background shell has started or ended.
+#[serde_with::skip_serializing_none]
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
+pub struct Task {
+    pub state: TaskState,
+    pub task_id: String,
+    pub task_type: String,
+    pub call_id: Option<String>,
+    pub description: Option<String>,
+    pub status: Option<TaskStatus>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum TaskState {
+    Started,
+    Ended,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum TaskStatus {
+    Completed,
+    Failed,
+    Stopped,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum RateLimitStatus {
+    Rejected,
+}
+
+/// What became of the handoff note.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum NoteState {
+    Stored,
+    Skipped,
+    None,
 }

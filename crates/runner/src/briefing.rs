@@ -2,74 +2,106 @@
 
 use std::path::Path;
 
-use cinnabar_config::{Instructions, Skill};
+use cinnabar_config::Instructions;
 use cinnabar_os::clock;
-use cinnabar_protocol::Mode;
+use cinnabar_protocol::{Mode, facts::McpState};
 use cinnabar_session::{Brief, Fact, Prune, Record, ToolSpec, Topic};
-use cinnabar_tools::Context;
 
-use crate::journal::Journal;
+use crate::{Session, Shape};
 
 const SYSTEM: &str = include_str!("../text/system.md");
 const LEAN: &str = include_str!("../text/lean.md");
 
 pub struct Briefing {
-    /// The user's replacement for the system prompt.
-    pub brief: Option<String>,
-    pub addition: Option<String>,
-    pub lean: bool,
-    pub mode: Mode,
-    pub instructions: Vec<Instructions>,
-    /// The skills that the model may load.
-    pub skills: Vec<Skill>,
+    instructions: Vec<Instructions>,
+    /// The mode and the revision of the MCP servers when the model was last told.
+    told_at: Option<(Mode, u64)>,
 }
 
 impl Briefing {
+    pub fn new(instructions: Vec<Instructions>) -> Self {
+        Self { instructions, told_at: None }
+    }
+
+    /// Between steps, only these two can change.
+    pub fn refresh(&mut self, session: &Session, shape: Option<&Shape>) {
+        if self.told_at != Some((session.tools.guard.get().mode(), session.hub.revision())) {
+            self.tell(session, shape);
+        }
+    }
+
     /// Records the system prompt if the session has none. Otherwise that one stands, and each change becomes a note.
-    pub fn tell(&self, journal: &mut Journal, tools: &Context) {
-        let Some(brief) = &journal.state.carry.brief else { return self.begin(journal, tools) };
-        for (topic, text) in self.facts(journal, tools, &brief.tools) {
-            let Some(text) =
-                text.or_else(|| withdrawal(topic).filter(|_| journal.state.was_told(topic)).map(str::to_owned))
-            else {
-                continue;
-            };
-            let fact = Fact { topic, text };
-            if !journal.state.knows(&fact) {
+    pub fn tell(&mut self, session: &Session, shape: Option<&Shape>) {
+        let (journal, servers) = (&session.journal, session.servers());
+        self.told_at = Some((session.tools.guard.get().mode(), session.hub.revision()));
+        for server in servers.iter().filter(|server| server.state != McpState::Pending) {
+            let trouble = server
+                .error
+                .as_deref()
+                .or((server.state == McpState::NeedsAuth).then_some("it needs `cinnabar mcp login`"));
+            trouble.into_iter().for_each(|why| journal.warn(format!("the MCP server {}: {why}", server.name)));
+        }
+        let listed = journal
+            .read(|state| state.carry.brief.as_ref().map(|brief| brief.tools.clone()))
+            .unwrap_or_else(|| self.begin(session));
+        // A server that is connecting again will most likely bring back the tools that the model knows of.
+        let is_unsettled = servers.iter().any(|server| server.state == McpState::Pending);
+        let asked = shape.map(|shape| {
+            format!(
+                "Your final message must be one JSON value, and nothing else, that meets this JSON Schema:\n{}",
+                shape.text
+            )
+        });
+        for (topic, text) in self.facts(session, &listed).into_iter().chain([(Topic::Schema, asked)]) {
+            let withdrawn =
+                || withdrawal(topic).filter(|_| journal.read(|state| state.was_told(topic))).map(str::to_owned);
+            let fact = text
+                .or_else(withdrawn)
+                .filter(|_| !(topic == Topic::Tools && is_unsettled))
+                .map(|text| Fact { topic, text });
+            if let Some(fact) = fact.filter(|fact| !journal.read(|state| state.knows(fact))) {
                 journal.stage(Record::Told(fact));
             }
         }
     }
 
-    fn begin(&self, journal: &mut Journal, tools: &Context) {
-        let listed = tools.roster.listed();
-        let mut facts = self.facts(journal, tools, &listed);
-        facts[0].1.get_or_insert_with(|| if self.lean { LEAN } else { SYSTEM }.trim().to_owned());
+    /// Returns the tools that requests will list.
+    fn begin(&self, session: &Session) -> Vec<ToolSpec> {
+        let offered = session.tools.roster.offered(&session.tools.guard.get());
+        let listed: Vec<ToolSpec> =
+            offered.into_iter().filter(|(_, is_listed)| *is_listed).map(|(spec, _)| spec).collect();
+        let mut facts = self.facts(session, &listed);
+        facts[0].1.get_or_insert_with(|| if session.config().lean { LEAN } else { SYSTEM }.trim().to_owned());
         let facts: Vec<Fact> =
             facts.into_iter().filter_map(|(topic, text)| Some(Fact { topic, text: text? })).collect();
         let system = facts.iter().map(|fact| &fact.text[..]).collect::<Vec<_>>().join("\n\n");
         let told = facts.iter().map(|fact| (fact.topic, fact.digest())).collect();
-        if journal.state.carry.replied {
-            journal.stage(Record::Pruned { what: Prune::Reasoning, reason: "the saved system prompt is lost".into() });
+        if session.journal.read(|state| state.carry.replied) {
+            session
+                .journal
+                .stage(Record::Pruned { what: Prune::Reasoning, reason: "the saved system prompt is lost".into() });
         }
-        journal.stage(Record::Briefed(Brief { system, tools: listed, told }));
+        session.journal.stage(Record::Briefed(Brief { system, tools: listed.clone(), told }));
+        listed
     }
 
     /// What stays the same between sessions comes first, so that they share a cached prefix.
-    fn facts(&self, journal: &Journal, tools: &Context, listed: &[ToolSpec]) -> [(Topic, Option<String>); 8] {
-        let zones = tools.guard.zones();
+    fn facts(&self, session: &Session, listed: &[ToolSpec]) -> [(Topic, Option<String>); 8] {
+        let (tools, launch, guard, offered) =
+            (&session.tools, &session.given.launch, session.tools.guard.get(), session.tools.skills.get());
         let instruction = |file: &Instructions| format!("# Instructions from {}\n{}", file.path.display(), file.text);
-        let skills =
-            self.skills.iter().map(|skill| format!("\n- {}: {}", skill.name, skill.description)).collect::<String>();
+        let skills = session.given.skills.iter().filter(|skill| offered.contains_key(&skill.name));
+        let skills: String = skills.map(|skill| format!("\n- {}: {}", skill.name, skill.description)).collect();
+        let (zones, can_answer) = (guard.zones(), session.journal.host.can_answer());
         [
-            (Topic::Brief, self.brief.clone().unwrap_or_default()),
-            (Topic::BriefAddition, self.addition.clone().unwrap_or_default()),
-            (Topic::Tools, tools.roster.beyond(listed)),
+            (Topic::Brief, launch.brief.clone().unwrap_or_default()),
+            (Topic::BriefAddition, launch.brief_addition.clone().unwrap_or_default()),
+            (Topic::Tools, tools.roster.beyond(listed, &guard)),
             (Topic::Skills, if skills.is_empty() { skills } else { format!("# Skills{skills}") }),
             (Topic::Instructions, self.instructions.iter().map(instruction).collect::<Vec<_>>().join("\n\n")),
             (Topic::Place, place(&tools.folder, &zones.project, &zones.scratch)),
-            (Topic::Mode, permissions(self.mode, journal.host.can_answer(), &zones.plan)),
-            (Topic::Date, format!("Today is {} (UTC).", clock::date(journal.now()))),
+            (Topic::Mode, permissions(guard.mode(), can_answer, &zones.plan)),
+            (Topic::Date, format!("Today is {} (UTC).", clock::date(session.journal.now()))),
         ]
         .map(|(topic, text)| {
             (topic, Some(tools.secrets.mask(text.trim()).into_owned()).filter(|text| !text.is_empty()))
@@ -81,6 +113,7 @@ impl Briefing {
 fn withdrawal(topic: Topic) -> Option<&'static str> {
     match topic {
         Topic::Instructions => Some("No instruction file applies now."),
+        Topic::Schema => Some("Answer in plain words again: no schema applies now."),
         Topic::Skills => Some("There are no skills now."),
         Topic::Tools => Some("Exactly the tools that the request lists are on offer."),
         Topic::Brief | Topic::BriefAddition | Topic::Place | Topic::Mode | Topic::Date => None,
@@ -95,7 +128,7 @@ fn place(folder: &Path, project: &Path, scratch: &Path) -> String {
     };
     let (folder, system, scratch) = (folder.display(), std::env::consts::OS, scratch.display());
     format!(
-        "# This session\nFolder: {folder} ({repository}, on {system})\nPut temporary files in {scratch}, which is emptied when you finish."
+        "# This session\nFolder: {folder} ({repository}, on {system})\nPut temporary files in {scratch}, which is emptied when the session ends."
     )
 }
 
@@ -114,5 +147,10 @@ fn permissions(mode: Mode, can_answer: bool, plan: &Path) -> String {
         _ if can_answer && mode != Mode::DontAsk => format!("{needs_leave} wait for the user's approval. "),
         _ => format!("{needs_leave} are refused unless a rule allows them; try the call to find out. "),
     };
-    format!("{permissions}No one can answer questions while you work: decide sensibly, and state your assumptions.")
+    let questions = if can_answer {
+        "Ask the user only what is theirs to decide."
+    } else {
+        "No one can answer questions while you work: decide sensibly, and state your assumptions."
+    };
+    format!("{permissions}{questions}")
 }

@@ -2,15 +2,21 @@
 
 use std::{
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
 };
 
-use cinnabar_protocol::{Denial, ErrorClass, Failure, Row, row::ToolStatus};
-use cinnabar_session::{Call, Effect, Image, Record, ToolResult, store};
-use cinnabar_tools::{Access, Output, Prepared, Verdict, View};
+use cinnabar_protocol::{
+    ErrorClass, Failure, Row,
+    row::{Task, TaskState, TaskStatus, ToolStatus, ToolUpdate},
+};
+use cinnabar_session::{Call, Effect, Record, ToolResult, store};
+use cinnabar_tools::{Access, Output, Prepared, View};
 use futures_util::{StreamExt, stream};
 
-use crate::{Answer, Ask, Runner, repeats, turn::Turn};
+use crate::{Runner, repeats, turn::Turn};
 
 /// How many reads run at once.
 const CONCURRENCY: usize = 8;
@@ -21,121 +27,95 @@ enum Slot {
     Settled(Output),
 }
 
-fn settled(status: ToolStatus, text: String) -> Slot {
-    Slot::Settled(Output { status, ..Output::ok(text) })
+fn failed(status: ToolStatus, text: String) -> Output {
+    Output { status, ..Output::ok(text) }
 }
 
 impl Runner {
     /// Adjacent read-only calls run together, and any other alone. After an interrupt the rest stay open.
-    pub(crate) async fn run_calls(&mut self, calls: &[Call], turn: &mut Turn) -> store::Result<()> {
+    pub(crate) async fn run_calls(&self, calls: &[Call], turn: &mut Turn) -> store::Result<()> {
         let mut batch = Vec::new();
         for call in calls {
-            let mut slot = self.prepare(call);
+            let mut slot = self.prepare(call, turn);
             let is_alone = matches!(&slot, Slot::Ready(prepared, _) if !prepared.access.is_read_only());
             if is_alone && !batch.is_empty() {
                 // It must see what the reads before it have seen.
                 self.run_batch(std::mem::take(&mut batch), turn).await?;
-                slot = self.prepare(call);
+                slot = self.prepare(call, turn);
             }
+            self.session.pass_gate(&turn.cancel).await;
             if turn.cancel.is_cancelled() {
                 break;
             }
-            batch.push((call, self.judge(call, slot, turn).await?));
-            if is_alone {
+            if let Slot::Ready(prepared, view) = slot {
+                slot = match self.judge(call, prepared, &view, turn).await? {
+                    Ok(prepared) => Slot::Ready(prepared, view),
+                    Err(refusal) => Slot::Settled(failed(ToolStatus::Refused, refusal)),
+                };
+            }
+            // An ask can outlast the shutting of the gate.
+            self.session.pass_gate(&turn.cancel).await;
+            batch.push((call, slot));
+            if is_alone || turn.stop_after_call {
                 self.run_batch(std::mem::take(&mut batch), turn).await?;
+            }
+            if turn.stop_after_call {
+                turn.cancel.cancel();
             }
         }
         self.run_batch(batch, turn).await
     }
 
-    fn prepare(&self, call: &Call) -> Slot {
-        let state = &self.journal.state;
-        let folder = state.carry.shell_folder.as_ref().map_or_else(|| self.tools.folder.clone(), PathBuf::from);
+    /// The session as a call sees it, or the result of a call that cannot run.
+    pub(crate) fn view(&self, call_id: &str, turn: &Turn) -> Result<View, Output> {
+        let (session, tools) = (Arc::clone(&self.session), &self.session.tools);
+        let (entered, seen, serial) =
+            session.journal.read(|state| (state.carry.shell_folder.clone(), Arc::clone(&state.seen), state.seq));
+        let folder = entered.map_or_else(|| tools.folder.clone(), PathBuf::from);
         if !folder.is_dir() {
             // Running it anyway, in another folder than the model thinks, could destroy something.
-            let refuge =
-                self.tools.folder.ancestors().find(|folder| folder.is_dir()).unwrap_or(Path::new("/")).display();
+            let refuge = tools.folder.ancestors().find(|folder| folder.is_dir()).unwrap_or(Path::new("/")).display();
             let text =
                 format!("Not run: the current folder {} is gone. It is now {refuge}; call again.", folder.display());
-            return Slot::Settled(Output {
-                status: ToolStatus::Error,
-                ..Output::ok(text).with(Effect::Entered(refuge.to_string()))
-            });
+            return Err(failed(ToolStatus::Error, text).with(Effect::Entered(refuge.to_string())));
         }
-        let (context, seen) = (Arc::clone(&self.tools), Arc::clone(&state.seen));
-        let view = View { context, folder, seen, serial: state.seq, cancel: Default::default() };
-        match self.tools.roster.prepare(call, &view) {
-            Ok(prepared) => Slot::Ready(prepared, view),
-            Err(error) => settled(ToolStatus::Error, format!("{error:#}")),
-        }
-    }
-
-    async fn judge(&mut self, call: &Call, slot: Slot, turn: &mut Turn) -> store::Result<Slot> {
-        let Slot::Ready(prepared, _) = &slot else { return Ok(slot) };
-        let refusal = match self.tools.guard.judge(prepared.tool, &prepared.access) {
-            Verdict::Allow => return Ok(slot),
-            Verdict::Deny { reason } => format!("Refused: {reason}. Do not work around it."),
-            Verdict::Ask { reason, grants } => {
-                self.journal.stage(Record::Asked { call_id: call.id.clone(), reason: reason.clone() });
-                match self
-                    .ask(&Ask { tool: prepared.tool, input: &prepared.input, reason: &reason, grants: &grants }, turn)
-                    .await?
-                {
-                    Answer::Once => return Ok(slot),
-                    Answer::Session => {
-                        for rule in grants.into_iter().filter(|rule| self.tools.guard.grant(rule).is_ok()) {
-                            self.journal.stage(Record::Granted(rule));
-                        }
-                        return Ok(slot);
-                    }
-                    Answer::Deny(words) if words.is_empty() => "Refused by the user. Do not work around it.".to_owned(),
-                    Answer::Deny(words) => {
-                        format!("Refused by the user, who says: {}", self.tools.secrets.mask(&words))
-                    }
-                    // The batch will find the turn interrupted, and run nothing.
-                    Answer::Unanswered if turn.cancel.is_cancelled() => return Ok(slot),
-                    Answer::Unanswered => {
-                        turn.unanswered = Some(blocked(prepared.tool, &reason, &grants));
-                        format!(
-                            "Refused: it needs approval ({reason}), and no one is there to give it. Do what you can without it, and say what you need."
-                        )
-                    }
-                }
-            }
-        };
-        turn.outcome.denials.push(Denial {
-            tool: prepared.tool.to_owned(),
-            call_id: call.id.clone(),
-            input: prepared.input.clone(),
+        let (call_id, ticks) = (call_id.to_owned(), AtomicU64::new(0));
+        let progress = Arc::new(move |update: ToolUpdate| {
+            let line = update.line.as_deref().map(|line| session.tools.secrets.mask(line).into_owned());
+            let tick = ticks.fetch_add(1, Ordering::Relaxed) + 1;
+            session.journal.show_now(Row::ToolUpdate(ToolUpdate { call_id: call_id.clone(), tick, line, ..update }));
         });
-        Ok(settled(ToolStatus::Refused, refusal))
+        Ok(View { context: Arc::clone(tools), folder, seen, serial, cancel: turn.cancel.clone(), progress })
     }
 
-    async fn ask(&mut self, ask: &Ask<'_>, turn: &Turn) -> store::Result<Answer> {
-        if !self.journal.host.can_answer() {
-            return Ok(Answer::Unanswered);
-        }
-        self.journal.commit().await?;
-        Ok(turn.cancel.run_until_cancelled(self.journal.host.ask(ask)).await.unwrap_or(Answer::Unanswered))
+    fn prepare(&self, call: &Call, turn: &Turn) -> Slot {
+        let ready = self.view(&call.id, turn).and_then(|view| match self.session.tools.roster.prepare(call, &view) {
+            Ok(prepared) => Ok(Slot::Ready(prepared, view)),
+            Err(error) => Err(failed(ToolStatus::Error, format!("{error:#}"))),
+        });
+        ready.unwrap_or_else(Slot::Settled)
     }
 
-    async fn run_batch(&mut self, batch: Vec<(&Call, Slot)>, turn: &mut Turn) -> store::Result<()> {
+    async fn run_batch(&self, batch: Vec<(&Call, Slot)>, turn: &mut Turn) -> store::Result<()> {
         if turn.cancel.is_cancelled() {
             return Ok(());
         }
-        let (calls, slots): (Vec<&Call>, Vec<Slot>) = batch.into_iter().unzip();
+        let (journal, (calls, slots)): (_, (Vec<&Call>, Vec<Slot>)) =
+            (&self.session.journal, batch.into_iter().unzip());
         for (call, slot) in calls.iter().zip(&slots) {
-            let Slot::Ready(prepared, _) = slot else { continue };
-            if matches!(prepared.access, Access::Shell { .. }) {
-                self.tools.shells.warm();
+            let Slot::Ready(prepared, view) = slot else { continue };
+            if matches!(prepared.access, Access::Shell { .. })
+                && !view.context.editor.iter().any(|editor| editor.has_terminals())
+            {
+                view.context.shells.warm();
             }
             tracing::debug!(tool = prepared.tool, call = call.id, "running");
-            self.journal.stage(Record::ToolStarted { call_id: call.id.clone() });
+            journal.stage(Record::ToolStarted { call_id: call.id.clone() });
         }
         if slots.iter().any(|slot| matches!(slot, Slot::Ready(..))) {
-            self.journal.commit().await?;
+            journal.commit().await?;
         }
-        let runs: Vec<_> = slots.into_iter().map(|slot| run(slot, turn.cancel.clone())).collect();
+        let runs: Vec<_> = slots.into_iter().map(run).collect();
         let outputs: Vec<Output> = stream::iter(runs).buffered(CONCURRENCY).collect().await;
         for (call, output) in calls.into_iter().zip(outputs) {
             self.record(call, output, turn).await?;
@@ -144,15 +124,14 @@ impl Runner {
     }
 
     async fn record(
-        &mut self,
+        &self,
         call: &Call,
-        Output { status, text, picture, effects }: Output,
+        Output { status, text, pictures, effects }: Output,
         turn: &mut Turn,
     ) -> store::Result<()> {
         let mut result = ToolResult { effects, ..ToolResult::new(&call.id, status, text) };
-        if let Some(picture) = picture {
-            let blob = self.journal.put_blob(picture.bytes).await?;
-            result.images.push(Image { name: picture.name, media_type: picture.media_type.to_owned(), blob });
+        for picture in pictures {
+            result.images.push(self.session.journal.keep(picture).await?);
         }
         let failures = turn.repeats.note(call, turn.outcome.steps, status == ToolStatus::Ok);
         if failures >= repeats::STOP_AT {
@@ -171,31 +150,48 @@ impl Runner {
         Ok(())
     }
 
-    pub(crate) fn end_call(&mut self, result: ToolResult) {
-        self.journal.show(Row::ToolResult {
+    pub(crate) fn end_call(&self, result: ToolResult) {
+        let journal = &self.session.journal;
+        journal.show(Row::ToolResult {
             call_id: result.call_id.clone(),
             status: result.status,
             output: result.text.clone(),
         });
-        self.journal.stage(Record::ToolEnded(result));
+        self.show_effects(&result);
+        journal.stage(Record::ToolEnded(result));
+    }
+
+    pub(crate) fn show_effects(&self, result: &ToolResult) {
+        for effect in &result.effects {
+            self.session.journal.show(match effect {
+                Effect::Todos(_) => Row::MissionUpdated,
+                Effect::ShellStarted { shell, command } => Row::Task(Task {
+                    call_id: Some(result.call_id.clone()),
+                    description: Some(command.clone()),
+                    ..task(*shell, None)
+                }),
+                Effect::Saw { .. } | Effect::Entered(_) => continue,
+            });
+        }
+    }
+
+    /// Stages the end of each background shell that has ended.
+    pub(crate) fn report_shells(&self) {
+        for ended in self.session.tools.shells.take_ended() {
+            self.session.journal.stage(Record::ShellEnded { shell: ended.shell, note: ended.note });
+            self.session.journal.show(Row::Task(task(ended.shell, Some(ended.status))));
+        }
     }
 }
 
-async fn run(slot: Slot, cancel: tokio_util::sync::CancellationToken) -> Output {
+fn task(shell: u64, status: Option<TaskStatus>) -> Task {
+    let state = if status.is_some() { TaskState::Ended } else { TaskState::Started };
+    Task { state, task_id: shell.to_string(), task_type: "shell".to_owned(), call_id: None, description: None, status }
+}
+
+async fn run(slot: Slot) -> Output {
     match slot {
-        Slot::Ready(prepared, view) => prepared.run(View { cancel, ..view }).await,
+        Slot::Ready(prepared, view) => prepared.run(view).await,
         Slot::Settled(output) => output,
     }
-}
-
-fn blocked(tool: &str, reason: &str, grants: &[String]) -> Failure {
-    let quoted: Vec<String> = grants.iter().map(|rule| format!("'{rule}'")).collect();
-    let remedy = match &quoted[..] {
-        [] => "on a terminal, where you are asked".to_owned(),
-        rules => format!("and --allowed-tools {}, or a wider --mode", rules.join(" ")),
-    };
-    Failure::new(
-        ErrorClass::Blocked,
-        format!("{tool} needs approval ({reason}) and no one could give it; continue with -c {remedy}"),
-    )
 }

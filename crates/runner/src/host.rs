@@ -1,8 +1,14 @@
 //! Whoever drives a session: it gets the rows, and may answer asks.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
-use cinnabar_protocol::{Row, SessionId};
-use serde_json::{Map, Value};
+use cinnabar_mcp::Elicitor;
+use cinnabar_protocol::{
+    Row, SessionId,
+    host::{PermissionAnswer, PermissionRequest, SessionApplied},
+};
+use cinnabar_tools::Editor;
 
 #[async_trait]
 pub trait Host: Send + Sync {
@@ -17,22 +23,20 @@ pub trait Host: Send + Sync {
     /// Whether anyone is there to answer an ask.
     fn can_answer(&self) -> bool;
 
-    async fn ask(&self, ask: &Ask<'_>) -> Answer;
-}
+    /// Whether an ask expires. One that a person has on a screen waits for them.
+    fn has_clock(&self) -> bool;
 
-pub struct Ask<'a> {
-    pub tool: &'a str,
-    pub input: &'a Map<String, Value>,
-    pub reason: &'a str,
-    /// The rules that [`Answer::Session`] would grant. Without any, it is not on offer.
-    pub grants: &'a [String],
-}
+    /// `None` if no answer will come. Dropping the future withdraws the ask.
+    async fn ask(&self, request: &PermissionRequest) -> Option<PermissionAnswer>;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Answer {
-    Once,
-    Session,
-    /// With the user's words for the model, which may be empty.
-    Deny(String),
-    Unanswered,
+    /// A change that this host asked for mid-turn has been made.
+    fn applied(&self, _: SessionApplied) {}
+
+    fn editor(self: Arc<Self>) -> Option<Arc<dyn Editor>> {
+        None
+    }
+
+    fn elicitor(self: Arc<Self>) -> Option<Arc<dyn Elicitor>> {
+        None
+    }
 }

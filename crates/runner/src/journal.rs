@@ -1,6 +1,8 @@
-//! The runner's one way to its log. Rows wait here for their records, so what a host has seen is on disk.
+//! A session's one way to its log. Rows wait here for their records, so what a host has seen is on disk.
+//!
+//! A turn and the requests that steer it share the journal, and both read the session's state from it.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use cinnabar_os::Clock;
 use cinnabar_protocol::{
@@ -8,10 +10,11 @@ use cinnabar_protocol::{
     row::{Level, Notice},
 };
 use cinnabar_session::{
-    BlobId, Entry, FORMAT, Header, Meta, Record, State, Todo,
+    BlobId, Entry, FORMAT, Header, Image, Meta, Record, State, Todo,
     store::{Lease, Result, Store},
     text,
 };
+use cinnabar_tools::Picture;
 
 use crate::Host;
 
@@ -20,21 +23,26 @@ pub struct Journal {
     lease: Lease,
     clock: Clock,
     pub host: Arc<dyn Host>,
+    pages: Mutex<Pages>,
+    /// What the store was last told of the session. Holding it makes commits take turns.
+    described: tokio::sync::Mutex<Option<(Meta, Vec<Todo>)>>,
+}
+
+#[derive(Default)]
+struct Pages {
     /// The fold of every record, staged ones included.
-    pub state: State,
+    state: State,
     records: Vec<Entry>,
     rows: Vec<(Option<u32>, Row)>,
     /// The number of the running turn among this runner's, from 1.
-    pub turn: Option<u32>,
+    turn: Option<u32>,
     /// Every notice since the last outcome.
-    pub notices: Vec<Notice>,
-    described: Option<(Meta, Vec<Todo>)>,
+    notices: Vec<Notice>,
 }
 
 impl Journal {
     fn over(store: Arc<dyn Store>, lease: Lease, clock: Clock, host: Arc<dyn Host>) -> Self {
-        let (records, rows, notices) = Default::default();
-        Self { store, lease, clock, host, state: State::default(), records, rows, turn: None, notices, described: None }
+        Self { store, lease, clock, host, pages: Mutex::default(), described: tokio::sync::Mutex::default() }
     }
 
     /// A new session. Nothing of it is kept before the first commit.
@@ -52,27 +60,28 @@ impl Journal {
     ) -> Result<Self> {
         let opened = store.open(id).await?;
         warnings.extend(opened.repair);
-        let mut journal = Self::over(Arc::clone(&store), opened.lease, clock, host);
-        read_live(&*store, id, warnings, |entry| journal.state.apply(entry)).await?;
-        if journal.state.carry.header.is_none() {
+        let journal = Self::over(Arc::clone(&store), opened.lease, clock, host);
+        read_live(&*store, id, warnings, |entry| journal.pages().state.apply(entry)).await?;
+        if journal.read(|state| state.carry.header.is_none()) {
             journal.begin(None);
         }
         Ok(journal)
     }
 
-    pub fn begin(&mut self, forked_from: Option<SessionId>) {
+    pub fn begin(&self, forked_from: Option<SessionId>) {
         self.stage(Record::Created(Header { format: FORMAT, created_at: self.clock.now(), forked_from }));
     }
 
-    /// Takes over another session's live context, without writing to that session.
-    pub async fn copy(&mut self, from: &dyn Store, id: SessionId, warnings: &mut Vec<String>) -> Result<()> {
+    /// Takes over another session's live context, without writing to that session. Its waiting input stays its own.
+    pub async fn copy(&self, from: &dyn Store, id: SessionId, warnings: &mut Vec<String>) -> Result<()> {
         // The copy is numbered afresh, so only the original shows where records are missing.
         let mut original = State::default();
         read_live(from, id, warnings, |entry| {
             match entry.record.clone() {
-                Record::Created(_) | Record::Titled(_) => {}
+                Record::Created(_) | Record::Titled(_) | Record::Queued(_) => {}
                 Record::Cleared(mut carry) => {
-                    (carry.header, carry.title) = (self.state.carry.header.clone(), None);
+                    (carry.header, carry.title, carry.queue) =
+                        (self.read(|state| state.carry.header.clone()), None, Vec::new());
                     self.stage(Record::Cleared(carry));
                 }
                 record => self.stage(record),
@@ -80,13 +89,17 @@ impl Journal {
             original.apply(entry);
         })
         .await?;
-        self.state.broken_prefix = original.broken_prefix;
+        self.pages().state.broken_prefix = original.broken_prefix;
         for image in original.transcript.images() {
             if let Some(bytes) = from.blob(id, &image.blob).await? {
-                self.put_blob(bytes).await?;
+                self.store.put_blob(self.lease, bytes).await?;
             }
         }
         Ok(())
+    }
+
+    fn pages(&self) -> MutexGuard<'_, Pages> {
+        self.pages.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn id(&self) -> SessionId {
@@ -97,63 +110,86 @@ impl Journal {
         self.clock.now()
     }
 
+    /// `look` must not use the journal.
+    pub fn read<T>(&self, look: impl FnOnce(&State) -> T) -> T {
+        look(&self.pages().state)
+    }
+
     /// Folds a record in now. It reaches the store with the next commit.
-    pub fn stage(&mut self, record: Record) {
-        let entry = Entry { seq: self.state.seq + 1, at: self.clock.now(), record };
-        self.records.push(entry.clone());
-        self.state.apply(entry);
+    pub fn stage(&self, record: Record) {
+        let mut pages = self.pages();
+        let entry = Entry { seq: pages.state.seq + 1, at: self.clock.now(), record };
+        pages.records.push(entry.clone());
+        pages.state.apply(entry);
     }
 
     /// The host gets this row after the next commit.
-    pub fn show(&mut self, row: Row) {
-        self.rows.push((self.turn, row));
+    pub fn show(&self, row: Row) {
+        let pages = &mut *self.pages();
+        pages.rows.push((pages.turn, row));
     }
 
-    pub fn warn(&mut self, text: impl Into<String>) {
-        let notice = Notice { level: Level::Warning, text: text.into() };
-        if !self.notices.contains(&notice) {
-            self.notices.push(notice.clone());
-            self.show(Row::Notice(notice));
+    pub fn warn(&self, text: impl Into<String>) {
+        let (notice, pages) = (Notice { level: Level::Warning, text: text.into() }, &mut *self.pages());
+        if !pages.notices.contains(&notice) {
+            pages.notices.push(notice.clone());
+            pages.rows.push((pages.turn, Row::Notice(notice)));
         }
     }
 
     /// For a row that stands for no record.
     pub fn show_now(&self, row: Row) {
-        self.host.emit(self.id(), self.turn, row);
+        let turn = self.pages().turn;
+        self.host.emit(self.id(), turn, row);
+    }
+
+    pub fn enter_turn(&self, number: u32) {
+        self.pages().turn = Some(number);
+    }
+
+    /// Returns the turn's notices. Rows that a failed commit has left are dropped, since none may follow the outcome.
+    pub fn leave_turn(&self) -> Vec<Notice> {
+        let mut pages = self.pages();
+        pages.turn = None;
+        pages.rows.retain(|(turn, _)| turn.is_none());
+        std::mem::take(&mut pages.notices)
     }
 
     /// Makes what is staged durable, and only then shows it. After a failure, all of it is still staged.
-    pub async fn commit(&mut self) -> Result<()> {
-        if !self.records.is_empty() {
-            self.store.append(self.lease, &self.records).await?;
-            self.records = Vec::new();
+    pub async fn commit(&self) -> Result<()> {
+        let mut described = self.described.lock().await;
+        let (records, rows, description) = {
+            let Pages { state, records, rows, .. } = &*self.pages();
+            (records.clone(), rows.len(), (Meta::of(self.id(), &state.carry), state.carry.todos.clone()))
+        };
+        if !records.is_empty() {
+            self.store.append(self.lease, &records).await?;
         }
-        for (turn, row) in self.rows.drain(..) {
-            self.host.emit(self.lease.id, turn, row);
-        }
-        self.describe().await;
-        Ok(())
-    }
-
-    async fn describe(&mut self) {
-        let (meta, todos) = (Meta::of(self.id(), &self.state.carry), &self.state.carry.todos);
-        if self.described.as_ref().is_none_or(|(old_meta, old_todos)| (old_meta, old_todos) != (&meta, todos)) {
-            match self.store.describe(self.lease, &meta, todos).await {
-                Ok(()) => self.described = Some((meta, todos.clone())),
+        let rows: Vec<_> = {
+            let pages = &mut *self.pages();
+            pages.records.drain(..records.len());
+            pages.rows.drain(..rows.min(pages.rows.len())).collect()
+        };
+        rows.into_iter().for_each(|(turn, row)| self.host.emit(self.id(), turn, row));
+        if described.as_ref() != Some(&description) {
+            match self.store.describe(self.lease, &description.0, &description.1).await {
+                Ok(()) => *described = Some(description),
                 Err(error) => tracing::warn!(%error, "could not describe the session"),
             }
         }
+        Ok(())
     }
 
-    pub async fn put_blob(&self, bytes: Vec<u8>) -> Result<BlobId> {
-        self.store.put_blob(self.lease, bytes).await
+    pub async fn keep(&self, Picture { name, media_type, bytes }: Picture) -> Result<Image> {
+        Ok(Image { name, media_type: media_type.to_owned(), blob: self.store.put_blob(self.lease, bytes).await? })
     }
 
     pub async fn blob(&self, blob: &BlobId) -> Result<Option<Vec<u8>>> {
         self.store.blob(self.id(), blob).await
     }
 
-    pub async fn close(self) {
+    pub async fn close(&self) {
+        let _no_commit = self.described.lock().await;
         if let Err(error) = self.store.close(self.lease).await {
             tracing::warn!(%error, "could not close the session");
         }

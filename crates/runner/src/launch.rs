@@ -11,6 +11,8 @@ use cinnabar_session::{
     store::{Store, StoreError},
 };
 
+use crate::Shape;
+
 /// The user's choices. What is `None` comes from the session's record, or else from settings.
 #[derive(Debug, Clone)]
 pub struct Launch {
@@ -29,6 +31,8 @@ pub struct Launch {
     pub reasoning: Option<ReasoningMode>,
     pub previews: Vec<String>,
     pub mode: Option<Mode>,
+    /// A host may switch to sovereign mode.
+    pub allow_sovereign: bool,
     pub allow: Vec<Rule>,
     pub deny: Vec<Rule>,
     pub toolset: Option<Vec<String>>,
@@ -38,6 +42,11 @@ pub struct Launch {
     pub layers: Vec<Layer>,
     pub settings: Option<Inline>,
     pub extensions: Vec<PathBuf>,
+    /// More MCP servers.
+    pub servers: Vec<Inline>,
+    pub only_these_servers: bool,
+    /// The shape of every turn's answer, unless a prompt brings its own.
+    pub shape: Option<Shape>,
     pub commands: bool,
     pub limits: Limits,
 }

@@ -1,49 +1,67 @@
-//! The runner: it owns one session, and takes it from a prompt to an outcome.
+//! The runner: it owns one session, takes input from its queue, and turns each into an outcome.
 
+mod asks;
 mod briefing;
 mod calls;
 mod engine;
 mod host;
+mod intake;
 mod journal;
 mod launch;
 mod locate;
 mod open;
 mod repeats;
+pub mod rpc;
+mod servers;
+mod session;
+mod shape;
 mod tally;
 mod turn;
 
 use std::sync::Arc;
 
-use cinnabar_config::Skill;
-use cinnabar_protocol::SessionId;
-use cinnabar_tools::Context;
-pub use host::{Answer, Ask, Host};
+use cinnabar_protocol::Outcome;
+use cinnabar_session::Queued;
+pub use cinnabar_tools::questions;
+pub use host::Host;
 pub use launch::{Launch, Limits, Refusal, Start, World};
 pub use locate::find_session;
+pub use session::Session;
+pub use shape::Shape;
 
-use crate::{briefing::Briefing, engine::Engine, journal::Journal};
+use crate::{briefing::Briefing, engine::Engine};
 
+/// The side of a session that runs turns. Everything that steers it goes through [`Session`].
 pub struct Runner {
-    journal: Journal,
+    session: Arc<Session>,
     engine: Engine,
-    tools: Arc<Context>,
     briefing: Briefing,
-    /// The skills that a prompt can start with `/name`.
-    commands: Vec<Skill>,
-    limits: Limits,
+    /// What the first turn is to tell the host.
+    warnings: Vec<String>,
+    /// A prompt that came with the launch. No one waits to hear that it is accepted, so it skips the queue.
+    opening: Option<Queued>,
 }
 
 impl Runner {
-    pub fn id(&self) -> SessionId {
-        self.journal.id()
+    pub fn session(&self) -> &Arc<Session> {
+        &self.session
+    }
+
+    /// Waits for input and runs it. The outcome is recorded but not shown: that is for the caller. `None` when no
+    /// more will come.
+    pub async fn next_turn(&mut self) -> Option<(u32, Outcome)> {
+        let inputs = self.next_inputs().await?;
+        Some(self.turn(inputs).await)
     }
 
     /// Ends every process that the session started, sweeps its temporary folder, and frees it for the next opener.
     pub async fn close(self) {
-        self.tools.shells.end_all();
-        if let Err(error) = self.tools.scratch.sweep() {
+        let Session { tools, hub, journal, .. } = &*self.session;
+        hub.close().await;
+        tools.shells.end_all();
+        if let Err(error) = tools.scratch.sweep() {
             tracing::warn!(%error, "could not sweep the temporary folder");
         }
-        self.journal.close().await;
+        journal.close().await;
     }
 }

@@ -1,27 +1,34 @@
-//! From a launch to a runner that is ready for a prompt. Nothing is recorded until that prompt is.
+//! From a launch to a runner that is ready for a prompt. Nothing is recorded until its first commit.
 
 use std::{
     path::{Path, PathBuf},
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use cinnabar_config::{Loader, Places, Rules, Settings, Skill};
+use cinnabar_mcp::{Hub, HubOptions};
 use cinnabar_models::Catalogue;
-use cinnabar_os::{Scratch, git, path};
-use cinnabar_protocol::{
-    Mode, Row, SessionId,
-    row::{self, Extension, Withheld},
-};
+use cinnabar_os::{Env, Scratch, git, path};
+use cinnabar_protocol::{Mode, SessionId};
 use cinnabar_session::{
     Config, Record, Secrets,
     store::{Store, Summary},
     text,
 };
 use cinnabar_store::MemoryStore;
-use cinnabar_tools::{Context, Guard, Roster, Shells, Spill, Zones};
+use cinnabar_tools::{Changes, Context, Needs, Roster, Shells, Spill, Swap, Zones};
+use tokio_util::sync::CancellationToken;
 
-use crate::{Host, Launch, Refusal, Runner, World, briefing::Briefing, engine::Engine, journal::Journal, locate};
+use crate::{
+    Host, Launch, Refusal, Runner, Session, World,
+    briefing::Briefing,
+    engine::Engine,
+    journal::Journal,
+    locate,
+    servers::Served,
+    session::{self, Given},
+};
 
 const TITLE_CHARS: usize = 200;
 
@@ -38,11 +45,13 @@ struct Opening<'a> {
 }
 
 impl Runner {
-    /// `warnings` gathers what the user should hear, whether or not the session opens.
+    /// `halt` ends the running turn and starts no other. `warnings` is left with what the user should hear, if the
+    /// session does not open.
     pub async fn open(
         launch: &Launch,
         world: &World,
         host: Arc<dyn Host>,
+        halt: CancellationToken,
         warnings: &mut Vec<String>,
     ) -> Result<Self, Refusal> {
         let source = locate::source(&*world.store, &launch.start, &world.folder).await?;
@@ -53,9 +62,9 @@ impl Runner {
             loader.settings(&launch.layers, &world.env, launch.settings.as_ref()).map_err(Refusal::load)?;
         let source = source.map(|summary| summary.meta.id);
         let mut opening = Opening { launch, world, source, folder, project, loader, settings, rules };
-        let opened = opening.open(host).await;
+        let opened = opening.open(host, halt).await;
         warnings.append(&mut opening.loader.warnings);
-        opened
+        opened.map(|runner| Self { warnings: std::mem::take(warnings), ..runner })
     }
 }
 
@@ -72,17 +81,35 @@ fn folder(source: Option<&Summary>, here: &Path, warnings: &mut Vec<String>) -> 
 }
 
 impl Opening<'_> {
-    async fn open(&mut self, host: Arc<dyn Host>) -> Result<Runner, Refusal> {
-        let mut journal = self.journal(host).await?;
-        match self.equip(&mut journal).await {
-            Ok((engine, tools, briefing, commands)) => {
-                Ok(Runner { journal, engine, tools: Arc::new(tools), briefing, commands, limits: self.launch.limits })
-            }
+    async fn open(&mut self, host: Arc<dyn Host>, halt: CancellationToken) -> Result<Runner, Refusal> {
+        let journal = self.journal(host).await?;
+        let (tools, hub, given) = match self.equip(&journal).await {
+            Ok(equipment) => equipment,
             Err(refusal) => {
                 journal.close().await;
-                Err(refusal)
+                return Err(refusal);
             }
+        };
+        let session = Arc::new(Session::new(journal, tools, hub, given, halt));
+        let briefing = Briefing::new(if session.config().lean { Vec::new() } else { self.loader.instructions() });
+        let mut runner = Runner {
+            engine: Engine::new(&session, self.world.clock),
+            session,
+            briefing,
+            warnings: Vec::new(),
+            opening: None,
+        };
+        let followed = runner
+            .session
+            .halt
+            .run_until_cancelled(runner.engine.follow(&runner.session, &mut self.loader.warnings))
+            .await;
+        if let Err(refusal) = followed.unwrap_or_else(|| Err(Refusal::load("stopped while waiting for the keyCommand")))
+        {
+            runner.close().await;
+            return Err(refusal);
         }
+        Ok(runner)
     }
 
     fn is_recorded(&self) -> bool {
@@ -101,7 +128,7 @@ impl Opening<'_> {
         let store: Arc<dyn Store> = if is_recorded { Arc::clone(saved) } else { Arc::new(MemoryStore::default()) };
         // An unrecorded copy takes an id of its own too, since the original may be live in its temporary folder.
         let id = self.launch.session_id.unwrap_or_else(SessionId::generate);
-        let mut journal = Journal::create(store, id, *clock, host).await?;
+        let journal = Journal::create(store, id, *clock, host).await?;
         journal.begin(self.source);
         if let Some(source) = self.source {
             journal.copy(&**saved, source, warnings).await?;
@@ -109,35 +136,77 @@ impl Opening<'_> {
         Ok(journal)
     }
 
-    async fn equip(&mut self, journal: &mut Journal) -> Result<(Engine, Context, Briefing, Vec<Skill>), Refusal> {
+    async fn equip(&mut self, journal: &Journal) -> Result<(Context, Hub, Given), Refusal> {
         let (launch, mut env) = (self.launch, self.world.env.clone());
         let catalogue = Catalogue::new(&env, &self.settings.compat_provider, &self.settings.models);
-        let mut secrets = catalogue.withdraw_keys(&mut env);
-        let config = self.config(journal.state.carry.config.as_ref(), &catalogue).await?;
-        let shells = Shells::new(env);
-        let mut engine = Engine::new(journal.id(), self.world.clock, &self.settings.engine, &config, launch);
-        engine.enlist(&catalogue, &config.model, launch, &self.settings.engine.backups, &mut self.loader.warnings)?;
-        engine.fetch_keys(&shells, self.folder, &mut secrets).await?;
+        let secrets = catalogue.withdraw_keys(&mut env);
+        let carry = journal.read(|state| state.carry.clone());
+        let config = self.config(carry.config.as_ref(), &catalogue).await?;
+        let mut rules = std::mem::take(&mut self.rules);
+        rules.allow.extend_from_slice(&launch.allow);
+        rules.deny.extend_from_slice(&launch.deny);
+        self.loader.warnings.extend(rules.deny.iter().chain(&rules.ask).filter_map(Roster::misnamed));
 
-        let (instructions, skills) =
-            if config.lean { Default::default() } else { (self.loader.instructions(), self.loader.skills()) };
-        let (tools, withheld) = self.tools(journal, &config, shells, secrets, &skills)?;
-        for rule in [&self.rules.deny, &self.rules.ask, &launch.deny].into_iter().flatten() {
-            self.loader.warnings.extend(Roster::misnamed(rule));
-        }
-        let offered = skills.iter().filter(|skill| tools.skills.contains_key(&skill.name)).cloned().collect();
-        let (brief, addition) = (launch.brief.clone(), launch.brief_addition.clone());
-        let briefing =
-            Briefing { brief, addition, lean: config.lean, mode: config.mode, instructions, skills: offered };
-        journal.show(self.session_row(&config, &tools, withheld, &skills));
-        if journal.state.carry.config.as_ref() != Some(&config) {
+        let (home, skills) = (&self.world.home, if config.lean { Vec::new() } else { self.loader.skills() });
+        let scratch = Scratch::new(&home.temp, self.project, &journal.id().to_string());
+        let zones = self.zones(journal.id(), carry.header.and_then(|header| header.forked_from), &scratch, &skills);
+        let guard = session::guard(config.mode, zones, &rules, &carry.rules).map_err(Refusal::load)?;
+        let ask_expiry = ask_expiry(&env)?;
+        let hub = self.hub(&mut env, journal, &secrets)?;
+        let roster = Roster::new(Needs {
+            lean: config.lean,
+            toolset: config.toolset.as_deref(),
+            has_skills: skills.iter().any(|skill| !skill.by_hand_only),
+            can_answer: journal.host.can_answer(),
+            servers: (!hub.status().is_empty()).then(|| Arc::new(Served(hub.clone())) as _),
+        });
+        let retention = Duration::from_hours(24) * self.settings.records.retention_days;
+        let tools = Context {
+            folder: self.folder.to_owned(),
+            roster: roster.map_err(Refusal::usage)?,
+            guard: Swap::new(guard),
+            shells: Shells::new(env, self.world.clock),
+            spill: match self.is_recorded() {
+                true => Spill::new(home.overflow().join(journal.id().to_string()), Some(retention)),
+                false => Spill::new(scratch.path().join("overflow"), None),
+            },
+            scratch,
+            secrets,
+            skills: Swap::new(Default::default()),
+            editor: Arc::clone(&journal.host).editor(),
+            changes: Changes::default(),
+        };
+        if carry.config.as_ref() != Some(&config) {
             journal.stage(Record::Configured(config));
         }
         let title = launch.title.as_deref().map(|title| text::headline(&tools.secrets.mask(title), TITLE_CHARS));
-        if let Some(title) = title.filter(|title| journal.state.carry.title.as_ref() != Some(title)) {
-            journal.stage(Record::Titled(title));
-        }
-        Ok((engine, tools, briefing, if launch.commands { skills } else { Vec::new() }))
+        title
+            .filter(|title| carry.title.as_ref() != Some(title))
+            .into_iter()
+            .for_each(|title| journal.stage(Record::Titled(title)));
+        let (engine, recovered) =
+            (std::mem::take(&mut self.settings.engine), carry.queue.into_iter().map(|queued| queued.id).collect());
+        let (launch, resume_of, opened) = (launch.clone(), self.source, Instant::now());
+        Ok((tools, hub, Given { launch, resume_of, catalogue, engine, rules, skills, ask_expiry, recovered, opened }))
+    }
+
+    /// The servers start to connect now, and nothing waits for them.
+    fn hub(&mut self, env: &mut Env, journal: &Journal, secrets: &Secrets) -> Result<Hub, Refusal> {
+        let only_named = self.launch.only_these_servers || self.launch.lean;
+        let servers =
+            self.loader.mcp_servers(&self.world.env, &self.launch.servers, only_named).map_err(Refusal::usage)?;
+        servers.values().flat_map(|server| server.secrets()).for_each(|secret| secrets.add(secret));
+        // A key is kept from commands under whatever name it has.
+        env.remove_values(|value| secrets.are_in(value));
+        let secrets = secrets.clone();
+        let options = HubOptions {
+            env: env.clone(),
+            folder: self.folder.to_owned(),
+            state: self.world.home.state.clone(),
+            on_secret: Arc::new(move |secret: &str| secrets.add(secret)),
+            elicitor: Arc::clone(&journal.host).elicitor(),
+        };
+        Ok(Hub::start(servers, options))
     }
 
     /// The launch outranks the session's record, and that outranks settings.
@@ -170,82 +239,34 @@ impl Opening<'_> {
         Ok(config)
     }
 
-    fn tools(
-        &self,
-        journal: &Journal,
-        config: &Config,
-        shells: Shells,
-        secrets: Secrets,
-        skills: &[Skill],
-    ) -> Result<(Context, Vec<Withheld>), Refusal> {
-        let (home, id) = (&self.world.home, journal.id().to_string());
-        let scratch = Scratch::new(&home.temp, self.project, &id);
-        let retention = Duration::from_hours(24) * self.settings.records.retention_days;
-        let spill = match self.is_recorded() {
-            true => Spill::new(home.overflow().join(&id), Some(retention)),
-            false => Spill::new(scratch.path().join("overflow"), None),
-        };
+    fn zones(&self, id: SessionId, forked_from: Option<SessionId>, scratch: &Scratch, skills: &[Skill]) -> Zones {
+        let (home, launch) = (&self.world.home, self.launch);
         let skill_folders = skills.iter().filter_map(|skill| Some(path::resolve(&skill.path).parent()?.to_owned()));
-        let own = [home.config.join("settings.json"), home.state.join("trust"), home.sessions.clone()];
-        let extensions = self.launch.extensions.iter().map(|folder| folder.join("settings.json"));
-        let named = self.launch.settings.as_ref().map(|inline| self.world.folder.join(&inline.source));
-        let inherited = journal.state.carry.header.as_ref().and_then(|header| header.forked_from);
         let overflows =
-            inherited.into_iter().chain([journal.id()]).map(|id| path::resolve(&home.overflow().join(id.to_string())));
-        let zones = Zones {
+            forked_from.into_iter().chain([id]).map(|id| path::resolve(&home.overflow().join(id.to_string())));
+        let configs = launch
+            .extensions
+            .iter()
+            .chain([&home.config])
+            .flat_map(|folder| ["settings.json", "mcp.json"].map(|name| folder.join(name)));
+        let named = launch.settings.iter().chain(&launch.servers).map(|inline| self.world.folder.join(&inline.source));
+        let own = [home.state.join("trust"), home.sessions.clone()];
+        Zones {
             project: self.project.to_owned(),
             home: home.user.clone(),
             scratch: scratch.path().to_owned(),
-            plan: path::resolve(&home.plan(&id)),
+            plan: path::resolve(&home.plan(&id.to_string())),
             readable: skill_folders.chain(overflows).collect(),
-            protected: own.into_iter().chain(extensions).chain(named).map(|own| path::resolve(&own)).collect(),
-        };
-        let (allow, deny) =
-            ([&self.rules.allow[..], &self.launch.allow].concat(), [&self.rules.deny[..], &self.launch.deny].concat());
-        let guard = Guard::new(config.mode, zones, &allow, &self.rules.ask, &deny).map_err(Refusal::load)?;
-        journal.state.carry.grants.iter().try_for_each(|rule| guard.grant(rule)).map_err(Refusal::load)?;
-
-        let mut skills: Vec<&Skill> = skills.iter().filter(|skill| !skill.by_hand_only).collect();
-        let mut roster =
-            Roster::new(config.lean, config.toolset.as_deref(), !skills.is_empty()).map_err(Refusal::usage)?;
-        let mut withheld = Vec::new();
-        roster.retain(|tool| {
-            let rule = guard.withholds(tool);
-            withheld.extend(rule.map(|rule| Withheld {
-                tool: tool.to_owned(),
-                rule: rule.to_string(),
-                source: rule.source.clone(),
-            }));
-            rule.is_none()
-        });
-        skills.retain(|_| roster.names().contains(&"Skill"));
-        let skills = skills.into_iter().map(|skill| (skill.name.clone(), skill.path.clone())).collect();
-        Ok((
-            Context { folder: self.folder.to_owned(), roster, guard, shells, scratch, spill, secrets, skills },
-            withheld,
-        ))
+            protected: configs.chain(named).chain(own).map(|own| path::resolve(&own)).collect(),
+        }
     }
+}
 
-    fn session_row(&self, config: &Config, tools: &Context, tools_withheld: Vec<Withheld>, skills: &[Skill]) -> Row {
-        let skills: Vec<String> = skills.iter().map(|skill| skill.name.clone()).collect();
-        let extension = |folder: &PathBuf| {
-            let name = folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
-            Extension { id: name.clone(), name, path: folder.display().to_string() }
-        };
-        Row::Session(Box::new(row::Session {
-            schema: row::SCHEMA,
-            version: env!("CARGO_PKG_VERSION").to_owned(),
-            resume_of: self.source,
-            cwd: config.folder.clone(),
-            model: config.model.clone(),
-            mode: config.mode,
-            tools: tools.roster.names().into_iter().map(str::to_owned).collect(),
-            tools_withheld,
-            mcp_servers: Vec::new(),
-            commands: if self.launch.commands { skills.clone() } else { Vec::new() },
-            agents: Vec::new(),
-            skills,
-            extensions: self.launch.extensions.iter().map(extension).collect(),
-        }))
-    }
+fn ask_expiry(env: &Env) -> Result<Option<Duration>, Refusal> {
+    let read = |(name, minutes): (String, &str)| {
+        let time = minutes.parse().ok().and_then(|minutes: f64| Duration::try_from_secs_f64(minutes * 60.0).ok());
+        time.filter(|time| !time.is_zero())
+            .ok_or_else(|| Refusal::usage(format!("{name} must be a number of minutes above zero")))
+    };
+    env.behaviour("PERMISSION_ASK_EXPIRY_MINUTES").map(read).transpose()
 }

@@ -1,11 +1,27 @@
 //! What a turn has used so far, and whether that is within its limits.
 
-use cinnabar_protocol::{ErrorClass, Failure, ModelUsage, Outcome, Usage};
+use std::time::Duration;
+
+use cinnabar_protocol::{ErrorClass, Failure, ModelUsage, Outcome, Usage, facts::UsageFacts};
 use cinnabar_session::{Reply, text};
 
 use crate::Limits;
 
-pub fn count(outcome: &mut Outcome, reply: &Reply) {
+/// Counts a model call, for the turn and for the runner's totals.
+pub fn count(outcome: &mut Outcome, totals: &mut UsageFacts, reply: Option<&Reply>, took: Duration) {
+    outcome.api_ms += took.as_millis() as u64;
+    totals.total_api_duration_ms += took.as_millis() as u64;
+    let Some(reply) = reply else { return };
+    totals.total_cost_usd += reply.cost_usd.unwrap_or(0.0);
+    totals.has_unknown_model_cost |= reply.cost_usd.is_none();
+    for (total, tokens) in [
+        (&mut totals.total_input_tokens, reply.usage.input_tokens),
+        (&mut totals.total_output_tokens, reply.usage.output_tokens),
+        (&mut totals.total_cache_read_input_tokens, reply.usage.cached_input_tokens),
+        (&mut totals.total_cache_creation_input_tokens, reply.usage.cache_write_input_tokens),
+    ] {
+        *total = total.saturating_add(tokens);
+    }
     let add = |sum: Option<f64>| Some(sum? + reply.cost_usd?);
     let fresh = ModelUsage { usage: Usage::default(), cost_usd: Some(0.0), web_searches: 0 };
     let model = outcome.models.entry(reply.origin.model.clone()).or_insert(fresh);

@@ -1,25 +1,41 @@
-//! The turn loop: from a prompt, through steps and their tool calls, to exactly one outcome.
+//! The turn loop: from its input, through steps and their tool calls, to exactly one outcome.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use cinnabar_protocol::{ErrorClass, Failure, MessageId, Outcome, Row, Status, Stop, row::TurnState};
-use cinnabar_session::{Block, Call, Part, Prune, Record, Reply, store::StoreError};
+use cinnabar_protocol::{
+    ErrorClass, Failure, Outcome, Row, Status, Stop,
+    row::{InReplyTo, TurnState},
+};
+use cinnabar_session::{Block, Call, Prune, Queued, Record, Reply, Work, store::StoreError};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Runner, repeats::Repeats, tally};
+use crate::{Runner, Shape, repeats::Repeats, tally};
 
 /// How many times in a row a reply that stopped short is asked to go on.
 const MAX_CONTINUATIONS: u32 = 3;
+/// How many more tries an answer gets to meet its schema.
+const SCHEMA_RETRIES: u32 = 2;
+const HEARTBEAT: Duration = Duration::from_secs(30);
+/// A program's own tools are served on loopback and connect in moments. They are worth a wait, to be in the first request.
+const INLINE_PATIENCE: Duration = Duration::from_millis(100);
 
 pub struct Turn {
     /// Filled in as the turn goes.
     pub outcome: Outcome,
     /// Set by an interrupt, and by the time limit.
     pub cancel: CancellationToken,
+    pub shape: Option<Shape>,
     pub repeats: Repeats,
     pub looping: Option<Failure>,
     /// An ask of the latest tool round that nobody answered. A turn that ends on one is blocked.
     pub unanswered: Option<Failure>,
+    /// The host has refused a call and asked for the turn to end.
+    pub stop_after_call: bool,
+    /// Prompts that have joined the turn, and that no text has followed yet.
+    pub unreplied: Vec<InReplyTo>,
 }
 
 pub fn unrecorded(error: StoreError) -> Failure {
@@ -27,94 +43,137 @@ pub fn unrecorded(error: StoreError) -> Failure {
 }
 
 impl Runner {
-    /// Answers `prompt`. The outcome is recorded but not shown: showing it is the caller's last act.
-    pub async fn turn(&mut self, prompt: &str, warnings: Vec<String>, interrupt: &CancellationToken) -> Outcome {
-        let started = Instant::now();
-        let (outcome, cancel) = (Outcome::new(Status::Completed, None), interrupt.child_token());
-        let mut turn =
-            Turn { outcome, cancel: cancel.clone(), repeats: Repeats::default(), looping: None, unanswered: None };
-        let limit = self.limits.time;
+    pub(crate) async fn turn(&mut self, inputs: Vec<Queued>) -> (u32, Outcome) {
+        let (started, session) = (Instant::now(), Arc::clone(&self.session));
+        let (journal, cancel, limit) = (&session.journal, session.halt.child_token(), session.given.launch.limits.time);
+        let (outcome, (shape, repeats, looping, unanswered, unreplied)) =
+            (Outcome::new(Status::Completed, None), Default::default());
+        let mut turn = Turn {
+            outcome,
+            cancel: cancel.clone(),
+            shape,
+            repeats,
+            looping,
+            unanswered,
+            stop_after_call: false,
+            unreplied,
+        };
+        session.live().running = Some((turn.outcome.turn_id, cancel.clone()));
+        let mut timed_out = false;
         let timer = async {
             tokio::time::sleep(limit.unwrap_or(Duration::MAX)).await;
+            timed_out = !cancel.is_cancelled();
             cancel.cancel();
             std::future::pending().await
         };
-        self.accept(prompt, warnings, &turn);
+        let pulse = async {
+            loop {
+                tokio::time::sleep(HEARTBEAT).await;
+                journal.show_now(Row::Heartbeat);
+            }
+        };
         let ended = tokio::select! {
-            ended = self.steps(&mut turn) => ended,
+            biased;
+            ended = self.work(inputs, &mut turn) => ended,
             never = timer => never,
+            never = pulse => never,
         };
         let mut error = match ended {
             Ok(true) => turn.unanswered,
-            Ok(false) if interrupt.is_cancelled() => {
-                Some(Failure::new(ErrorClass::Interrupt, "interrupted; continue with -c"))
-            }
-            Ok(false) => {
+            Ok(false) if timed_out => {
                 let message = format!("stopped at the time limit of {:?}; continue with -c", limit.unwrap_or_default());
                 Some(Failure::new(ErrorClass::TimeLimit, message))
             }
+            Ok(false) => Some(Failure::new(ErrorClass::Interrupt, "interrupted; continue with -c")),
             Err(failure) => Some(failure),
         };
         let status = |error: &Option<Failure>| error.as_ref().map_or(Status::Completed, Failure::status);
-        self.journal.state.cut_calls().into_iter().for_each(|result| self.end_call(result));
+        journal.read(|state| state.cut_calls()).into_iter().for_each(|result| self.end_call(result));
         self.report_shells();
-        self.journal.stage(Record::TurnEnded { status: status(&error), error: error.clone() });
-        if let Err(cause) = self.journal.commit().await {
-            error = Some(unrecorded(cause));
+        journal.stage(Record::TurnEnded { status: status(&error), error: error.clone() });
+        let applied = session.turn_ended();
+        match journal.commit().await {
+            Ok(()) => applied.into_iter().for_each(|change| journal.host.applied(change)),
+            Err(cause) => error = Some(unrecorded(cause)),
         }
-        let (wall_ms, notices) = (started.elapsed().as_millis() as u64, std::mem::take(&mut self.journal.notices));
-        Outcome { status: status(&error), error, wall_ms, notices, ..turn.outcome }
+        let (wall_ms, notices) = (started.elapsed().as_millis() as u64, journal.leave_turn());
+        (session.live().turns, Outcome { status: status(&error), error, wall_ms, notices, ..turn.outcome })
     }
 
-    /// Stages the prompt, after whatever a dead runner left open and before whatever has changed since.
-    fn accept(&mut self, prompt: &str, warnings: Vec<String>, turn: &Turn) {
-        let (id, turn_id, journal) = (MessageId::generate(), turn.outcome.turn_id, &mut self.journal);
-        let is_first = journal.turn.is_none();
-        journal.turn = Some(journal.turn.unwrap_or(0) + 1);
-        journal.show(Row::Turn {
-            state: TurnState::Started,
-            turn_id,
-            message_ids: vec![id],
-            model: self.engine.begin_turn(),
-        });
-        warnings.into_iter().for_each(|warning| journal.warn(warning));
-        journal.state.cut_calls().into_iter().for_each(|result| journal.stage(Record::ToolEnded(result)));
-        if journal.state.broken_prefix {
+    /// Returns whether the work came to its own end, as opposed to being stopped.
+    async fn work(&mut self, inputs: Vec<Queued>, turn: &mut Turn) -> Result<bool, Failure> {
+        let session = Arc::clone(&self.session);
+        let (journal, number) = (&session.journal, session.live().turns + 1);
+        // Nothing is awaited before the input is taken, so that it cannot be withdrawn in between.
+        journal.read(|state| state.cut_calls()).into_iter().for_each(|result| journal.stage(Record::ToolEnded(result)));
+        if journal.read(|state| state.broken_prefix) {
             journal.stage(Record::Pruned { what: Prune::Reasoning, reason: "records before it are lost".into() });
         }
-        let texts = [Some(prompt.to_owned()), self.command(prompt)].into_iter().flatten();
-        let content = texts.map(|text| Part::Text(self.tools.secrets.mask(&text).into_owned())).collect();
-        self.journal.stage(Record::Input { id, turn_id, content });
-        self.briefing.tell(&mut self.journal, &self.tools);
-        if is_first {
-            for (shell, command) in self.journal.state.carry.shells.clone() {
-                let note = format!("The background command `{command}` was stopped when the last run ended.");
-                self.journal.stage(Record::ShellEnded { shell, note });
+        let (message_ids, mut command) = (inputs.iter().map(|input| input.id.clone()).collect(), None);
+        turn.shape.clone_from(&session.given.launch.shape);
+        for Queued { id, work, .. } in inputs {
+            match work {
+                Work::Shell(line) => {
+                    journal.stage(Record::Dequeued(id.clone()));
+                    command = Some((id, line));
+                }
+                Work::Prompt { content, schema } => {
+                    turn.shape = schema.and_then(|schema| Shape::new(schema).ok()).or(turn.shape.take());
+                    self.take_prompt(id, content, turn);
+                }
             }
         }
+        if number == 1 {
+            session.hub.settled_inline_http(INLINE_PATIENCE).await;
+            journal.show(session.row());
+            for (shell, command) in journal.read(|state| state.carry.shells.clone()) {
+                let note = format!("The background command `{command}` was stopped when the last run ended.");
+                journal.stage(Record::ShellEnded { shell, note });
+            }
+        }
+        session.live().turns = number;
+        journal.enter_turn(number);
+        journal.show(Row::Turn {
+            state: TurnState::Started,
+            turn_id: turn.outcome.turn_id,
+            message_ids,
+            model: session.config().model,
+        });
+        self.warnings.drain(..).for_each(|warning| journal.warn(warning));
+        if let Some((id, line)) = command {
+            return self.run_shell(id, line, turn).await;
+        }
+        let mut warnings = Vec::new();
+        let followed = turn.cancel.run_until_cancelled(self.engine.follow(&session, &mut warnings)).await;
+        warnings.into_iter().for_each(|warning| journal.warn(warning));
+        followed.transpose().map_err(|refusal| refusal.0)?;
+        self.briefing.tell(&session, turn.shape.as_ref());
+        self.steps(turn).await
     }
 
-    /// The skill that a prompt starts with `/name`.
-    fn command(&mut self, prompt: &str) -> Option<String> {
-        let line = prompt.trim().strip_prefix('/')?;
-        let (name, arguments) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
-        let skill = self.commands.iter().find(|skill| skill.name.eq_ignore_ascii_case(name))?;
-        cinnabar_tools::expand_skill(&skill.path, arguments.trim())
-            .map_err(|error| self.journal.warn(format!("{error:#}")))
-            .ok()
-    }
-
-    /// Returns whether the model gave its final answer, as opposed to being stopped.
     async fn steps(&mut self, turn: &mut Turn) -> Result<bool, Failure> {
-        let (mut continuations, mut last_words) = (0, String::new());
-        while !turn.cancel.is_cancelled() {
-            tally::check(&turn.outcome, &self.limits)?;
+        let session = Arc::clone(&self.session);
+        let (mut continuations, mut misses, mut last_words, mut at_boundary) = (0, 0, String::new(), false);
+        loop {
+            session.pass_gate(&turn.cancel).await;
+            if turn.cancel.is_cancelled() {
+                return Ok(false);
+            }
+            tally::check(&turn.outcome, &session.given.launch.limits)?;
             self.report_shells();
+            self.briefing.refresh(&session, turn.shape.as_ref());
+            if std::mem::take(&mut at_boundary) {
+                self.fold(turn);
+            }
             let asked = Instant::now();
-            let stepped = self.engine.step(&mut self.journal, &self.tools.secrets, &turn.cancel).await;
-            turn.outcome.api_ms += asked.elapsed().as_millis() as u64;
-            let Some(reply) = stepped? else { break };
-            tally::count(&mut turn.outcome, &reply);
+            let stepped = self.engine.step(&session.journal, &session.tools.secrets, &turn.cancel).await;
+            tally::count(
+                &mut turn.outcome,
+                &mut session.live().usage,
+                stepped.iter().flatten().next(),
+                asked.elapsed(),
+            );
+            let Some(reply) = stepped? else { return Ok(false) };
             let (stop, calls) = (reply.stop, reply.calls().cloned().collect::<Vec<Call>>());
             match answer(&reply) {
                 // A model may give its answer beside a last call, and then have nothing to add.
@@ -124,7 +183,7 @@ impl Runner {
                 text if calls.is_empty() => turn.outcome.answer.get_or_insert_default().push_str(&text),
                 text => last_words = text.trim().to_owned(),
             }
-            self.take(reply);
+            self.take(reply, turn);
             match stop {
                 Stop::Refusal => {
                     return Err(Failure::new(
@@ -133,39 +192,64 @@ impl Runner {
                     ));
                 }
                 _ if !calls.is_empty() => {
-                    (continuations, turn.outcome.answer, turn.unanswered) = (0, None, None);
+                    (continuations, at_boundary, turn.outcome.answer, turn.unanswered) = (0, true, None, None);
                     self.run_calls(&calls, turn).await.map_err(unrecorded)?;
                     turn.looping.take().map_or(Ok(()), Err)?;
                 }
                 Stop::MaxTokens | Stop::Pause if continuations < MAX_CONTINUATIONS => {
                     continuations += 1;
-                    self.journal
+                    session
+                        .journal
                         .stage(Record::Note("Your reply was cut off. Go on from exactly where it stopped.".into()));
                 }
                 Stop::MaxTokens | Stop::Pause => {
                     let message = "the model's replies keep running into the output limit; raise its maxOutputTokens, or ask for less";
                     return Err(Failure::new(ErrorClass::OutputLimit, message));
                 }
-                Stop::EndTurn | Stop::StopSequence | Stop::ToolUse => return Ok(true),
+                Stop::EndTurn | Stop::StopSequence | Stop::ToolUse if self.meets_shape(turn, &mut misses)? => {
+                    return Ok(true);
+                }
+                Stop::EndTurn | Stop::StopSequence | Stop::ToolUse => {}
             }
         }
-        Ok(false)
     }
 
-    fn report_shells(&mut self) {
-        for ended in self.tools.shells.take_ended() {
-            self.journal.stage(Record::ShellEnded { shell: ended.shell, note: ended.note });
+    /// Whether the answer can stand. If not, the model is told why, and the turn goes on.
+    fn meets_shape(&self, turn: &mut Turn, misses: &mut u32) -> Result<bool, Failure> {
+        // A blocked turn says what it needs, in words.
+        let Some(shape) = turn.shape.as_ref().filter(|_| turn.unanswered.is_none()) else { return Ok(true) };
+        match shape.check(turn.outcome.answer.as_deref().unwrap_or_default()) {
+            Ok(value) => turn.outcome.structured = Some(value),
+            Err(why) if *misses < SCHEMA_RETRIES => {
+                (*misses, turn.outcome.answer) = (*misses + 1, None);
+                self.session.journal.stage(Record::Note(format!(
+                    "Your answer does not meet the schema: {why}. Answer again, with the JSON alone."
+                )));
+            }
+            Err(why) => {
+                return Err(Failure::new(
+                    ErrorClass::SchemaUnmet,
+                    format!("the answer did not meet the schema in {} tries: {why}", *misses + 1),
+                ));
+            }
         }
+        Ok(turn.outcome.structured.is_some())
     }
 
     /// Stages a reply, and a row for each of its blocks.
-    fn take(&mut self, reply: Reply) {
-        let message_id = reply.id;
+    fn take(&self, reply: Reply, turn: &mut Turn) {
+        let (journal, message_id) = (&self.session.journal, reply.id);
         for (block, content) in reply.blocks.iter().enumerate() {
-            self.journal.show(match content {
+            journal.show(match content {
                 Block::Text { text, fields } => {
                     let phase = fields.get("phase").and_then(|phase| serde_json::from_value(phase.clone()).ok());
-                    Row::Text { message_id, block, text: text.clone(), phase }
+                    Row::Text {
+                        message_id,
+                        block,
+                        text: text.clone(),
+                        phase,
+                        in_reply_to: std::mem::take(&mut turn.unreplied),
+                    }
                 }
                 Block::Reasoning { text, .. } => {
                     Row::Reasoning { message_id, block, text: text.clone(), redacted: text.is_empty() }
@@ -180,13 +264,19 @@ impl Runner {
                 Block::Opaque(_) => continue,
             });
         }
-        self.journal.show(Row::Step {
-            message_id,
-            model: reply.origin.model.clone(),
-            stop: reply.stop,
-            usage: reply.usage,
-        });
-        self.journal.stage(Record::Replied(reply));
+        if reply.calls().next().is_none() && !turn.unreplied.is_empty() {
+            // A host learns only from a text row that its prompt has joined the turn.
+            let in_reply_to = std::mem::take(&mut turn.unreplied);
+            journal.show(Row::Text {
+                message_id,
+                block: reply.blocks.len(),
+                text: String::new(),
+                phase: None,
+                in_reply_to,
+            });
+        }
+        journal.show(Row::Step { message_id, model: reply.origin.model.clone(), stop: reply.stop, usage: reply.usage });
+        journal.stage(Record::Replied(reply));
     }
 }
 

@@ -34,6 +34,7 @@ pub enum Topic {
     Place,
     Mode,
     Date,
+    Schema,
 }
 
 /// The present state of a topic. The first one goes in the system prompt, and each change is appended as a note.

@@ -16,7 +16,7 @@ mod transcript;
 pub use brief::{Brief, Fact, ToolSpec, Topic};
 pub use message::{BlobId, Block, Call, Fields, Image, Origin, Part, Reply};
 pub use meta::Meta;
-pub use record::{Config, Effect, Entry, FORMAT, Header, Prune, Record, Todo, TodoStatus, ToolResult};
+pub use record::{Config, Effect, Entry, FORMAT, Header, Prune, Queued, Record, SessionRules, Todo, ToolResult, Work};
 pub use rule::Rule;
 pub use secrets::Secrets;
 pub use state::{Carry, State};

@@ -9,9 +9,6 @@ pub enum ServerSpec {
     Http { url: String, headers: BTreeMap<String, String> },
 }
 
-/// A header or variable with one of these in its name holds a credential.
-const CREDENTIAL_WORDS: [&str; 6] = ["auth", "cookie", "key", "password", "secret", "token"];
-
 impl ServerSpec {
     pub fn transport(&self) -> &'static str {
         match self {
@@ -23,10 +20,9 @@ impl ServerSpec {
     /// The credentials among its headers or variables, each also without a scheme such as `Bearer`.
     pub fn secrets(&self) -> impl Iterator<Item = &str> {
         let (Self::Stdio { env: named, .. } | Self::Http { headers: named, .. }) = self;
-        let is_credential = |name: &str| CREDENTIAL_WORDS.iter().any(|word| name.to_lowercase().contains(word));
         named
             .iter()
-            .filter(move |(name, _)| is_credential(name))
+            .filter(|(name, _)| crate::Secrets::is_credential(name))
             .flat_map(|(_, value)| [Some(&value[..]), value.split_once(' ').map(|(_, bare)| bare.trim())])
             .flatten()
     }

@@ -56,6 +56,15 @@ pub enum Part {
     Image(Image),
 }
 
+impl Part {
+    pub fn as_text(&self) -> Option<&str> {
+        match self {
+            Self::Text(text) => Some(text),
+            Self::Image(_) => None,
+        }
+    }
+}
+
 /// Who wrote a reply. Reasoning and provider fields go back to the same origin only.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Origin {

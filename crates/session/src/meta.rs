@@ -40,7 +40,7 @@ impl Meta {
             project: config.map(|config| config.project.clone()),
             title: carry.title.clone(),
             first_prompt: carry.first_prompt.clone(),
-            continuable: (carry.replied || carry.first_prompt.is_some()) && !carry.husk,
+            continuable: !carry.queue.is_empty() || ((carry.replied || carry.first_prompt.is_some()) && !carry.husk),
         }
     }
 

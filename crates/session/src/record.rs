@@ -1,9 +1,12 @@
 //! The records of a session's log. Everything else about a session is derived from them.
 
-use cinnabar_protocol::{Effort, Failure, MessageId, Mode, ReasoningMode, SessionId, Status, TurnId, row::ToolStatus};
+use cinnabar_protocol::{
+    Effort, Failure, InputId, Mode, ReasoningMode, SessionId, Status, TurnId, facts::TodoStatus, input::Priority,
+    row::ToolStatus,
+};
 use serde::{Deserialize, Serialize};
 
-use crate::{Brief, Carry, Fact, Image, Part, Reply};
+use crate::{Brief, Carry, Fact, Fields, Image, Part, Reply};
 
 /// The version of the log format that this build writes.
 pub const FORMAT: u32 = 1;
@@ -25,9 +28,16 @@ pub enum Record {
     Configured(Config),
     Briefed(Brief),
     Titled(String),
-    /// A prompt, which starts a turn.
+    /// Input that has been accepted, and waits.
+    Queued(Queued),
+    /// Waiting input leaves its place: a command to run, or a prompt to be queued again further up.
+    Dequeued(InputId),
+    Withdrawn(InputId),
+    /// Input could not be recorded in time to be accepted, so its id is free again.
+    Rejected(InputId),
+    /// A prompt reaches the model: it starts a turn, or joins one.
     Input {
-        id: MessageId,
+        id: InputId,
         turn_id: TurnId,
         content: Vec<Part>,
     },
@@ -40,8 +50,8 @@ pub enum Record {
         call_id: String,
         reason: String,
     },
-    /// The user allowed what this rule covers for the rest of the session.
-    Granted(String),
+    /// The rules that answers to asks have made for the rest of the session, all of them.
+    Ruled(SessionRules),
     /// The call is about to run. With no result after it, its outcome is unknown.
     ToolStarted {
         call_id: String,
@@ -70,6 +80,43 @@ pub struct Header {
     pub created_at: i64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub forked_from: Option<SessionId>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Queued {
+    pub id: InputId,
+    pub priority: Priority,
+    /// When it was sent, in RFC 3339.
+    pub sent_at: String,
+    pub work: Work,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Work {
+    Prompt {
+        content: Vec<Part>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        schema: Option<Fields>,
+    },
+    Shell(String),
+}
+
+impl Work {
+    /// What the user typed.
+    pub fn text(&self) -> String {
+        match self {
+            Self::Prompt { content, .. } => content.iter().filter_map(Part::as_text).collect::<Vec<_>>().join("\n"),
+            Self::Shell(command) => command.clone(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct SessionRules {
+    pub allow: Vec<String>,
+    pub ask: Vec<String>,
+    pub deny: Vec<String>,
 }
 
 /// The choices that a session keeps from one run to the next.
@@ -129,14 +176,6 @@ pub enum Effect {
 pub struct Todo {
     pub content: String,
     pub status: TodoStatus,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum TodoStatus {
-    Pending,
-    InProgress,
-    Completed,
 }
 
 /// A change to what earlier requests held. Reasoning that was bound to the old prefix goes with it.

@@ -1,21 +1,37 @@
 //! Keeping keys out of logs, output and requests.
 
-use std::borrow::Cow;
+use std::{
+    borrow::Cow,
+    sync::{Arc, PoisonError, RwLock, RwLockReadGuard},
+};
 
 /// Anything shorter is a placeholder such as `x`, and masking it would garble ordinary text.
 const MIN_BYTES: usize = 12;
 
-/// The keys that this process knows.
+/// The keys that this process knows. Clones share them, since one can be learnt at any time.
 #[derive(Clone, Default)]
-pub struct Secrets(Vec<String>);
+pub struct Secrets(Arc<RwLock<Vec<String>>>);
 
 impl Secrets {
     pub const MASK: &str = "[masked key]";
 
-    pub fn add(&mut self, secret: &str) {
-        if secret.len() >= MIN_BYTES && !self.0.iter().any(|known| known == secret) {
-            self.0.push(secret.to_owned());
+    /// Whether a header or a variable of this name holds a credential: `X-Api-Key` does, and `GIT_AUTHOR_NAME` does not.
+    pub fn is_credential(name: &str) -> bool {
+        let endings = ["auth", "authorization", "cookie", "credentials", "key", "password", "secret", "token"];
+        name.to_lowercase()
+            .split(['_', '-', '.'])
+            .any(|word| word == "pat" || endings.iter().any(|ending| word.ends_with(ending)))
+    }
+
+    pub fn add(&self, secret: &str) {
+        let mut keys = self.0.write().unwrap_or_else(PoisonError::into_inner);
+        if secret.len() >= MIN_BYTES && !keys.iter().any(|known| known == secret) {
+            keys.push(secret.to_owned());
         }
+    }
+
+    fn keys(&self) -> RwLockReadGuard<'_, Vec<String>> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn are_in(&self, bytes: &[u8]) -> bool {
@@ -23,7 +39,8 @@ impl Secrets {
     }
 
     pub fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        let present = self.0.iter().filter(|secret| text.contains(*secret));
+        let keys = self.keys();
+        let present = keys.iter().filter(|secret| text.contains(*secret));
         present.fold(text.into(), |text, secret| text.replace(secret, Self::MASK).into())
     }
 
@@ -35,15 +52,16 @@ impl Secrets {
             sink(Self::MASK.as_bytes());
             rest = &rest[start + len..];
         }
-        let starts_key = |len: &usize| self.0.iter().any(|key| key.as_bytes().starts_with(&rest[rest.len() - len..]));
-        let longest = self.0.iter().map(String::len).max().unwrap_or(0);
+        let starts_key =
+            |len: &usize| self.keys().iter().any(|key| key.as_bytes().starts_with(&rest[rest.len() - len..]));
+        let longest = self.keys().iter().map(String::len).max().unwrap_or(0);
         let kept = (1..longest.min(rest.len() + 1)).rev().find(starts_key).unwrap_or(0);
         sink(&rest[..rest.len() - kept]);
         pending.drain(..pending.len() - kept);
     }
 
     fn first(&self, bytes: &[u8]) -> Option<(usize, usize)> {
-        self.0.iter().filter_map(|key| Some((memchr::memmem::find(bytes, key.as_bytes())?, key.len()))).min()
+        self.keys().iter().filter_map(|key| Some((memchr::memmem::find(bytes, key.as_bytes())?, key.len()))).min()
     }
 }
 
@@ -53,7 +71,7 @@ mod tests {
 
     #[test]
     fn a_key_is_masked_wherever_the_stream_is_split() {
-        let mut secrets = Secrets::default();
+        let secrets = Secrets::default();
         secrets.add("sk-0123456789abcdef");
         let text = b"a sk-01 b sk-0123456789abcdefsk-0123456789abcdef c sk-0";
         for size in 1..text.len() {

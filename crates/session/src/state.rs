@@ -5,11 +5,12 @@ use std::{
     sync::Arc,
 };
 
-use cinnabar_protocol::{ErrorClass, row::ToolStatus};
+use cinnabar_protocol::{ErrorClass, InputId, row::ToolStatus};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Brief, Config, Effect, Entry, Fact, Header, Part, Prune, Record, Todo, ToolResult, Topic, Transcript, text,
+    Brief, Config, Effect, Entry, Fact, Header, Part, Prune, Queued, Record, SessionRules, Todo, ToolResult, Topic,
+    Transcript, text,
 };
 
 const CUT_RUNNING: &str = "Interrupted: the session stopped while this call ran, so its outcome is unknown. It was not \
@@ -30,7 +31,9 @@ pub struct Carry {
     /// Nothing has happened but a refused sign-in, so there is nothing to continue.
     pub husk: bool,
     pub todos: Vec<Todo>,
-    pub grants: Vec<String>,
+    pub rules: SessionRules,
+    /// Waiting input, in the order in which it will run.
+    pub queue: Vec<Queued>,
     /// The shell's folder, once it has left the session's.
     pub shell_folder: Option<String>,
     /// The command of each background shell that has not been reported as ended.
@@ -49,22 +52,28 @@ impl Carry {
             }
             Record::Briefed(brief) => self.brief = Some(brief.clone()),
             Record::Titled(title) => self.title = Some(title.clone()),
-            Record::Input { content, .. } if self.first_prompt.is_none() => {
-                self.first_prompt = content.iter().find_map(|part| match part {
-                    Part::Text(prompt) => Some(text::headline(prompt, PROMPT_LABEL_CHARS)),
-                    Part::Image(_) => None,
-                });
+            Record::Input { id, content, .. } => {
+                self.queue.retain(|waiting| waiting.id != *id);
+                let label =
+                    || content.iter().find_map(Part::as_text).map(|prompt| text::headline(prompt, PROMPT_LABEL_CHARS));
+                self.first_prompt = self.first_prompt.take().or_else(label);
             }
             Record::Replied(_) => (self.replied, self.husk) = (true, false),
-            Record::Granted(rule) => self.grants.push(rule.clone()),
+            Record::Ruled(rules) => self.rules = rules.clone(),
+            Record::Queued(queued) => {
+                self.queue
+                    .insert(self.queue.partition_point(|waiting| waiting.priority <= queued.priority), queued.clone());
+            }
+            Record::Dequeued(id) | Record::Withdrawn(id) | Record::Rejected(id) => {
+                self.queue.retain(|waiting| waiting.id != *id)
+            }
             Record::ToolEnded(result) => result.effects.iter().for_each(|effect| self.take(effect)),
             Record::ShellEnded { shell, .. } => drop(self.shells.remove(shell)),
             Record::TurnEnded { error, .. } => {
                 self.husk = !self.replied && error.as_ref().is_some_and(|error| error.class == ErrorClass::Auth);
             }
             Record::Cleared(carry) => self.clone_from(carry),
-            Record::Input { .. }
-            | Record::Told(_)
+            Record::Told(_)
             | Record::Note(_)
             | Record::Asked { .. }
             | Record::ToolStarted { .. }
@@ -88,6 +97,8 @@ pub struct State {
     pub transcript: Transcript,
     /// The digest that each file had when the model last read or wrote it.
     pub seen: Arc<HashMap<String, String>>,
+    /// Every id that input has had, so that none is accepted twice, and whether it still stands.
+    pub inputs: HashMap<InputId, bool>,
     /// The number of the last record.
     pub seq: u64,
     /// Records are missing from before reasoning that was bound to them.
@@ -102,10 +113,19 @@ impl State {
         self.carry.apply(&record);
         match record {
             Record::Briefed(brief) => self.told = brief.told,
-            Record::Input { content, .. } => self.transcript.prompt(content),
+            Record::Queued(queued) => drop(self.inputs.insert(queued.id, true)),
+            Record::Withdrawn(id) => drop(self.inputs.insert(id, false)),
+            Record::Rejected(id) => drop(self.inputs.remove(&id)),
+            Record::Input { id, content, .. } => {
+                self.inputs.insert(id, true);
+                self.transcript.prompt(content);
+            }
             Record::Told(fact) => {
-                self.told.insert(fact.topic, fact.digest());
-                self.transcript.note(&format!("This replaces what you were told on the subject.\n{}", fact.text));
+                let replaces = self
+                    .told
+                    .insert(fact.topic, fact.digest())
+                    .map(|_| "This replaces what you were told on the subject.\n");
+                self.transcript.note(&format!("{}{}", replaces.unwrap_or_default(), fact.text));
             }
             Record::Note(note) | Record::ShellEnded { note, .. } => self.transcript.note(&note),
             Record::Replied(reply) => self.transcript.reply(reply),
@@ -131,7 +151,8 @@ impl State {
             | Record::Configured(_)
             | Record::Titled(_)
             | Record::Asked { .. }
-            | Record::Granted(_)
+            | Record::Ruled(_)
+            | Record::Dequeued(_)
             | Record::TurnEnded { .. } => {}
         }
     }

@@ -22,6 +22,23 @@ pub fn front_matter(text: &str) -> (&str, &str) {
     split.map_or(("", text), |(matter, body)| (matter, body.trim_start()))
 }
 
+/// Turns each escape of half a surrogate pair into `\ufffd`. Python and JavaScript write such JSON, and Rust cannot read it.
+pub fn mend_surrogates(json: &mut [u8]) {
+    let unit = |json: &[u8], at: usize| {
+        u16::from_str_radix(str::from_utf8(json.get(at..at + 6)?.strip_prefix(b"\\u")?).ok()?, 16).ok()
+    };
+    let mut at = 0;
+    while let Some(offset) = json.get(at..).and_then(|rest| memchr::memchr(b'\\', rest)) {
+        at += offset;
+        match (unit(json, at), unit(json, at + 6)) {
+            (Some(0xd800..=0xdbff), Some(0xdc00..=0xdfff)) => at += 6,
+            (Some(0xd800..=0xdfff), _) => json[at..at + 6].copy_from_slice(b"\\ufffd"),
+            _ => {}
+        }
+        at += 2;
+    }
+}
+
 /// `1 file`, `2 files`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
@@ -38,6 +55,13 @@ pub fn did_you_mean<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a st
 #[cfg(test)]
 mod tests {
     use super::headline;
+
+    #[test]
+    fn only_lone_surrogates_are_mended() {
+        let mut json = br#""\ud83e\udd80 \ud83d \udce9\udce9 \\ud83d \ud83d""#.to_vec();
+        super::mend_surrogates(&mut json);
+        assert_eq!(serde_json::from_slice::<String>(&json).unwrap(), "🦀 \u{fffd} \u{fffd}\u{fffd} \\ud83d \u{fffd}");
+    }
 
     #[test]
     fn a_headline_is_cut_between_characters_at_every_length() {

@@ -31,12 +31,18 @@ pub enum Access {
     },
     Fetch(Url),
     Skill(String),
+    /// It is for the user to answer.
+    Question,
+    /// A tool of an MCP server, which may say that it changes nothing.
+    Server {
+        read_only: bool,
+    },
 }
 
 impl Access {
     /// Whether the call may run beside others of its kind.
     pub fn is_read_only(&self) -> bool {
-        !matches!(self, Self::Write(_) | Self::Shell { .. })
+        !matches!(self, Self::Write(_) | Self::Shell { .. } | Self::Question | Self::Server { read_only: false })
     }
 }
 
@@ -44,7 +50,7 @@ impl Access {
 pub struct Output {
     pub status: ToolStatus,
     pub text: String,
-    pub picture: Option<Picture>,
+    pub pictures: Vec<Picture>,
     pub effects: Vec<Effect>,
 }
 
@@ -57,7 +63,7 @@ pub struct Picture {
 
 impl Output {
     pub fn ok(text: impl Into<String>) -> Self {
-        Self { status: ToolStatus::Ok, text: text.into(), picture: None, effects: Vec::new() }
+        Self { status: ToolStatus::Ok, text: text.into(), pictures: Vec::new(), effects: Vec::new() }
     }
 
     pub fn with(mut self, effect: Effect) -> Self {

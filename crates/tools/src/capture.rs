@@ -40,7 +40,23 @@ impl Capture {
 
     /// Writes all the output to a file from now on, so that it can be read while it grows.
     pub fn file(&mut self) -> io::Result<&Path> {
-        Ok(&self.kept.file.insert(self.context.spill.create()).as_ref().map_err(|e| io::Error::other(e.to_string()))?.0)
+        self.kept.spill(&self.context);
+        match &self.kept.file {
+            Some(Ok((path, _))) => Ok(path),
+            failed => Err(io::Error::other(
+                failed.iter().flat_map(|file| file.as_ref().err()).map(ToString::to_string).collect::<String>(),
+            )),
+        }
+    }
+
+    /// How much there has been, and its last line.
+    pub fn so_far(&self) -> (u64, Option<String>) {
+        let last =
+            self.kept.bytes.trim_ascii_end().rsplit(|&byte| byte == b'\n').next().filter(|line| !line.is_empty());
+        (
+            self.kept.total,
+            last.map(|line| String::from_utf8_lossy(&line[line.len().saturating_sub(200)..]).into_owned()),
+        )
     }
 
     pub fn push(&mut self, bytes: &[u8]) {
@@ -81,10 +97,14 @@ impl Capture {
 }
 
 impl Kept {
+    fn spill(&mut self, context: &Context) {
+        let start = |(path, mut file): (PathBuf, File)| file.write_all(&self.bytes).map(|()| (path, file));
+        self.file.get_or_insert_with(|| context.spill.create().and_then(start));
+    }
+
     fn push(&mut self, bytes: &[u8], context: &Context) {
-        if self.file.is_none() && self.bytes.len() + bytes.len() > HEAD_BYTES + TAIL_BYTES {
-            let start = |(path, mut file): (PathBuf, File)| file.write_all(&self.bytes).map(|()| (path, file));
-            self.file = Some(context.spill.create().and_then(start));
+        if self.bytes.len() + bytes.len() > HEAD_BYTES + TAIL_BYTES {
+            self.spill(context);
         }
         let room = FILE_BYTES.saturating_sub(self.total).min(bytes.len() as u64) as usize;
         if let Some(Ok((_, file))) = &mut self.file

@@ -5,30 +5,57 @@ use std::{
     fs::{self, File},
     io,
     path::{Path, PathBuf},
-    sync::{Arc, Once},
+    sync::{Arc, Once, PoisonError, RwLock, atomic::AtomicU64},
     time::Duration,
 };
 
 use anyhow::{Result, ensure};
 use cinnabar_os::{Scratch, file, path};
-use cinnabar_protocol::MessageId;
+use cinnabar_protocol::{MessageId, row::ToolUpdate};
 use cinnabar_session::Secrets;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Guard, Roster, Shells};
+use crate::{Editor, Guard, Roster, Shells};
 
-/// What stays the same for as long as a runner has the session.
+/// What all the calls of a session share.
 pub struct Context {
     /// The session's own folder.
     pub folder: PathBuf,
     pub roster: Roster,
-    pub guard: Guard,
+    /// Replaced when the mode or the session's rules change.
+    pub guard: Swap<Guard>,
     pub shells: Shells,
     pub scratch: Scratch,
     pub spill: Spill,
     pub secrets: Secrets,
     /// The file of each skill that the model may load, by name.
-    pub skills: BTreeMap<String, PathBuf>,
+    pub skills: Swap<BTreeMap<String, PathBuf>>,
+    pub editor: Option<Arc<dyn Editor>>,
+    pub changes: Changes,
+}
+
+/// A value that is read often, and now and then replaced whole.
+pub struct Swap<T>(RwLock<Arc<T>>);
+
+impl<T> Swap<T> {
+    pub fn new(value: T) -> Self {
+        Self(RwLock::new(Arc::new(value)))
+    }
+
+    pub fn get(&self) -> Arc<T> {
+        Arc::clone(&self.0.read().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    pub fn set(&self, value: T) {
+        *self.0.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(value);
+    }
+}
+
+/// How many lines Edit and Write have added and removed.
+#[derive(Default)]
+pub struct Changes {
+    pub added: AtomicU64,
+    pub removed: AtomicU64,
 }
 
 /// The session as one call sees it.
@@ -42,12 +69,14 @@ pub struct View {
     /// A number that no other call of the session has.
     pub serial: u64,
     pub cancel: CancellationToken,
+    /// Takes news of a call that is still running. The caller fills in its id and its tick.
+    pub progress: Arc<dyn Fn(ToolUpdate) + Send + Sync>,
 }
 
 impl View {
     pub(crate) fn path(&self, typed: &str) -> Result<PathBuf> {
         ensure!(!typed.trim().is_empty(), "The path is empty. Name a file.");
-        Ok(path::expand(typed, &self.folder, self.context.guard.zones().home.as_deref()))
+        Ok(path::expand(typed, &self.folder, self.context.guard.get().zones().home.as_deref()))
     }
 
     /// Where a search starts.

@@ -1,146 +1,152 @@
-//! The one table of tools, and the way from a model's call to something that can run.
+//! Which tools a session offers, and the way from a model's call to something that can run.
 
 use std::sync::Arc;
 
-use anyhow::{Context as _, Result, anyhow, bail};
-use cinnabar_protocol::row::ToolStatus;
+use anyhow::{Context as _, Result, bail};
+use cinnabar_protocol::row::Withheld;
 use cinnabar_session::{Call, Rule, ToolSpec, text};
-use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use crate::{
-    Access, Action, Output, View,
-    builtin::{bash, edit, glob, grep, read, skill, todo_write, tool_search, web_fetch, write},
-    capture::Capture,
+    Action, Guard, Prepared, Servers, View,
+    external::ServerCall,
+    table::{SEARCH, TOOLS, Tier, Tool},
 };
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Tier {
-    /// Listed even under `--lean`.
-    Lean,
-    Everyday,
-    /// Reached through ToolSearch, so that it costs other requests nothing.
-    Deferred,
+/// The servers' tools are listed while they take no more of each request than this.
+const LISTED_SERVER_BYTES: usize = 8000;
+/// Past this many, deferred tools are named without their purposes.
+const DESCRIBED_TOOLS: usize = 30;
+
+/// For a model that is told of a tool in text.
+pub(crate) fn definition(tool: &ToolSpec) -> String {
+    format!("{}: {}\nInput: {}", tool.name, tool.description, tool.schema)
 }
 
-pub(crate) struct Tool {
-    pub name: &'static str,
-    tier: Tier,
-    pub description: &'static str,
-    schema: &'static str,
-    parse: fn(Value) -> Result<Box<dyn Action>>,
+/// What decides which tools a session offers.
+pub struct Needs<'a> {
+    pub lean: bool,
+    /// The exact roster.
+    pub toolset: Option<&'a [String]>,
+    pub has_skills: bool,
+    pub can_answer: bool,
+    /// `None` if there are no MCP servers.
+    pub servers: Option<Arc<dyn Servers>>,
 }
 
-macro_rules! tool {
-    ($name:literal, $module:ident, $tier:ident) => {
-        Tool {
-            name: $name,
-            tier: Tier::$tier,
-            description: include_str!(concat!("../text/", stringify!($module), ".md")).trim_ascii(),
-            schema: include_str!(concat!("../text/", stringify!($module), ".json")),
-            parse: parse::<$module::Input>,
-        }
-    };
+/// The tools that a session offers, unless a deny rule withholds them.
+pub struct Roster {
+    tools: Vec<&'static Tool>,
+    toolset: Option<Vec<String>>,
+    can_answer: bool,
+    servers: Option<Arc<dyn Servers>>,
 }
 
-static TOOLS: [Tool; 10] = [
-    tool!("Bash", bash, Lean),
-    tool!("Read", read, Lean),
-    tool!("Edit", edit, Lean),
-    tool!("Write", write, Lean),
-    tool!("Grep", grep, Everyday),
-    tool!("Glob", glob, Everyday),
-    tool!("TodoWrite", todo_write, Everyday),
-    tool!("Skill", skill, Everyday),
-    tool!("ToolSearch", tool_search, Everyday),
-    tool!("WebFetch", web_fetch, Deferred),
-];
-
-const SEARCH: &str = "ToolSearch";
-
-fn parse<T: Action + DeserializeOwned + 'static>(input: Value) -> Result<Box<dyn Action>> {
-    Ok(Box::new(serde_path_to_error::deserialize::<_, T>(input)?))
+fn built_in(name: &str) -> Option<&'static Tool> {
+    TOOLS.iter().find(|tool| tool.name.eq_ignore_ascii_case(name))
 }
-
-impl Tool {
-    pub fn spec(&self) -> ToolSpec {
-        let schema = serde_json::from_str(self.schema).expect("a test parses every schema");
-        ToolSpec { name: self.name.to_owned(), description: self.description.to_owned(), schema }
-    }
-
-    /// For a model that is told of the tool in text.
-    pub fn definition(&self) -> String {
-        format!("{}: {}\nInput: {}", self.name, self.description, self.spec().schema)
-    }
-}
-
-/// The tools that a session offers.
-pub struct Roster(Vec<&'static Tool>);
 
 impl Roster {
-    /// `toolset` is the exact roster. Without one, a tool that would have nothing to do is left out.
-    pub fn new(lean: bool, toolset: Option<&[String]>, has_skills: bool) -> Result<Self> {
-        let Some(names) = toolset else {
-            let is_useful =
-                |tool: &&Tool| if lean { tool.tier == Tier::Lean } else { has_skills || tool.name != "Skill" };
-            return Ok(Self(TOOLS.iter().filter(is_useful).collect()));
+    pub fn new(Needs { lean, toolset, has_skills, can_answer, servers }: Needs<'_>) -> Result<Self> {
+        let is_wanted = |tool: &&Tool| match toolset {
+            Some(names) => names.iter().any(|name| name.eq_ignore_ascii_case(tool.name)),
+            None if lean => tool.tier == Tier::Lean || (tool.name == SEARCH && servers.is_some()),
+            None => has_skills || tool.name != "Skill",
         };
-        let all = Self(TOOLS.iter().collect());
-        if let Some(unknown) = names.iter().find(|name| all.find(name).is_none()) {
-            bail!("--toolset names `{unknown}`, which is not a tool; the tools are {}", all.names().join(", "));
+        if let Some(unknown) =
+            toolset.into_iter().flatten().find(|name| built_in(name).is_none() && !name.starts_with("mcp__"))
+        {
+            let names = TOOLS.each_ref().map(|tool| tool.name).join(", ");
+            bail!("--toolset names `{unknown}`, which is not a tool; the tools are {names}");
         }
-        Ok(Self(TOOLS.iter().filter(|tool| names.iter().any(|name| name.eq_ignore_ascii_case(tool.name))).collect()))
+        Ok(Self {
+            tools: TOOLS.iter().filter(is_wanted).collect(),
+            toolset: toolset.map(<[String]>::to_vec),
+            can_answer,
+            servers,
+        })
     }
 
     /// A warning, if a rule can never apply because it names no tool.
     pub fn misnamed(rule: &Rule) -> Option<String> {
-        let names = || TOOLS.iter().map(|tool| tool.name);
-        let is_known = rule.tool.starts_with("mcp__")
-            || rule.tool.contains('*')
-            || names().any(|name| name.eq_ignore_ascii_case(&rule.tool));
-        (!is_known).then(|| {
-            format!("the rule {rule} in {} names no tool{}", rule.source, text::did_you_mean(&rule.tool, names()))
-        })
+        let is_known = rule.tool.starts_with("mcp__") || rule.tool.contains('*') || built_in(&rule.tool).is_some();
+        let hint = || text::did_you_mean(&rule.tool, TOOLS.iter().map(|tool| tool.name));
+        (!is_known).then(|| format!("the rule {rule} in {} names no tool{}", rule.source, hint()))
     }
 
-    pub fn retain(&mut self, mut keep: impl FnMut(&str) -> bool) {
-        self.0.retain(|tool| keep(tool.name));
+    pub fn withheld(&self, guard: &Guard) -> Vec<Withheld> {
+        let withheld = |tool: &&Tool| {
+            let rule = guard.withholds(tool.name)?;
+            Some(Withheld { tool: tool.name.to_owned(), rule: rule.to_string(), source: rule.source.clone() })
+        };
+        self.tools.iter().filter_map(withheld).collect()
     }
 
-    pub fn names(&self) -> Vec<&'static str> {
-        self.0.iter().map(|tool| tool.name).collect()
+    pub fn offers(&self, name: &str, guard: &Guard) -> bool {
+        let is_named = || self.toolset.as_ref().is_none_or(|names| names.iter().any(|named| named == name));
+        let is_served = || is_named() && self.servers.as_ref().is_some_and(|servers| servers.may_offer(name));
+        (self.tools.iter().any(|tool| tool.name == name) || is_served()) && guard.withholds(name).is_none()
     }
 
-    /// The tools that a new session's requests list.
-    pub fn listed(&self) -> Vec<ToolSpec> {
-        let can_defer = self.find(SEARCH).is_some();
-        self.0.iter().filter(|tool| tool.tier != Tier::Deferred || !can_defer).map(|tool| tool.spec()).collect()
+    /// Each tool, and whether it is for requests to list.
+    pub fn offered(&self, guard: &Guard) -> Vec<(ToolSpec, bool)> {
+        let is_listed = |tier| tier != Tier::Deferred && (tier != Tier::Asking || self.can_answer);
+        let served: Vec<ToolSpec> =
+            self.servers.iter().flat_map(|servers| servers.tools()).map(|tool| tool.spec).collect();
+        let is_small = served.iter().map(|spec| definition(spec).len()).sum::<usize>() <= LISTED_SERVER_BYTES;
+        let all = self
+            .tools
+            .iter()
+            .map(|tool| (tool.spec(), is_listed(tool.tier)))
+            .chain(served.into_iter().map(|spec| (spec, is_small)));
+        let can_defer = self.offers(SEARCH, guard);
+        all.filter(|(spec, _)| self.offers(&spec.name, guard))
+            .map(|(spec, listed)| (spec, listed || !can_defer))
+            .collect()
+    }
+
+    pub fn names(&self, guard: &Guard) -> Vec<String> {
+        self.offered(guard).into_iter().map(|(spec, _)| spec.name).collect()
     }
 
     /// What the model must be told beyond `listed`, the tools that its requests list.
-    pub fn beyond(&self, listed: &[ToolSpec]) -> String {
+    pub fn beyond(&self, listed: &[ToolSpec], guard: &Guard) -> String {
         let is_listed = |name: &str| listed.iter().any(|spec| spec.name == name);
-        let can_search = is_listed(SEARCH) && self.find(SEARCH).is_some();
-        let describe = |tool: &&Tool| {
-            let purpose = tool.description.split_inclusive(". ").next().unwrap_or_default().trim();
-            if can_search { format!("- {}: {purpose}", tool.name) } else { format!("- {}", tool.definition()) }
+        let is_of_use = |name: &str| self.can_answer || built_in(name).is_none_or(|tool| tool.tier != Tier::Asking);
+        let can_search = is_listed(SEARCH) && self.offers(SEARCH, guard);
+        let more: Vec<ToolSpec> = self
+            .offered(guard)
+            .into_iter()
+            .map(|(spec, _)| spec)
+            .filter(|spec| !is_listed(&spec.name) && is_of_use(&spec.name))
+            .collect();
+        let describe = |tool: &ToolSpec| match text::headline(
+            tool.description.split_inclusive(". ").next().unwrap_or_default(),
+            150,
+        ) {
+            _ if !can_search => format!("\n- {}", definition(tool)),
+            _ if more.len() > DESCRIBED_TOOLS => format!("\n- {}", tool.name),
+            purpose => format!("\n- {}: {purpose}", tool.name),
         };
-        let more: Vec<String> = self.0.iter().filter(|tool| !is_listed(tool.name)).map(describe).collect();
+        let connecting = self.servers.iter().flat_map(|servers| servers.connecting());
+        let more: String = more
+            .iter()
+            .map(describe)
+            .chain(connecting.map(|server| format!("\n- the tools of {server}, which is connecting")))
+            .collect();
         let gone: Vec<&str> =
-            listed.iter().map(|spec| &spec.name[..]).filter(|name| self.find(name).is_none()).collect();
+            listed.iter().map(|spec| &spec.name[..]).filter(|name| !self.offers(name, guard)).collect();
         let sections = [
-            (!more.is_empty()).then(|| format!("# More tools\n{}", more.join("\n"))),
+            (!more.is_empty()).then(|| format!("# More tools{more}")),
             (!gone.is_empty()).then(|| format!("These tools are switched off: {}.", gone.join(", "))),
         ];
         sections.into_iter().flatten().collect::<Vec<_>>().join("\n")
     }
 
-    pub(crate) fn tools(&self) -> &[&'static Tool] {
-        &self.0
-    }
-
-    fn find(&self, name: &str) -> Option<&'static Tool> {
-        self.0.iter().copied().find(|tool| tool.name.eq_ignore_ascii_case(name))
+    pub(crate) async fn servers_settled(&self) {
+        if let Some(servers) = &self.servers {
+            servers.settled().await;
+        }
     }
 
     /// Checks a call. One made through ToolSearch becomes a call of the tool that it names, rules and all.
@@ -151,91 +157,40 @@ impl Roster {
                 "Not run: the input is not a JSON object ({why}). Send it again; if it was cut off, in smaller parts."
             );
         }
-        let offered = |name: &str| {
-            let names = || self.names().join(", ");
-            self.find(name)
-                .ok_or_else(|| anyhow!("There is no tool named {}. Use one of: {}.", text::headline(name, 64), names()))
-        };
-        let (mut tool, mut input) = (offered(&call.name)?, call.input());
-        if tool.name == SEARCH
-            && let Some(name) = input.get("tool").and_then(Value::as_str).filter(|name| !name.is_empty())
-        {
-            tool = offered(name)?;
-            input = input.get("input").and_then(Value::as_object).cloned().unwrap_or_default();
+        let input = call.input();
+        let is_relay = call.name.eq_ignore_ascii_case(SEARCH) && self.offers(SEARCH, &view.context.guard.get());
+        let (name, mut input) =
+            match input.get("tool").and_then(Value::as_str).filter(|name| is_relay && !name.is_empty()) {
+                Some(name) => {
+                    (name.to_owned(), input.get("input").and_then(Value::as_object).cloned().unwrap_or_default())
+                }
+                None => (call.name.clone(), input),
+            };
+        if built_in(&name).is_some_and(|tool| tool.tier == Tier::Asking) {
+            // Only the user answers.
+            input.shift_remove("answers");
         }
-        let action = (tool.parse)(input.clone().into()).map_err(|error| {
-            let error = text::headline(&error.to_string(), 300);
-            anyhow!("Not run: the input does not fit {} ({error}). Its schema is {}", tool.name, tool.spec().schema)
-        })?;
-        Ok(Prepared { tool: tool.name, input, access: action.access(view)?, action })
+        self.check(&name, input, view)
     }
-}
 
-pub struct Prepared {
-    pub tool: &'static str,
-    pub input: Map<String, Value>,
-    pub access: Access,
-    action: Box<dyn Action>,
-}
-
-impl Prepared {
-    /// Runs the call, and caps what it says.
-    pub async fn run(self, view: View) -> Output {
-        let (context, cancel) = (Arc::clone(&view.context), view.cancel.clone());
-        let ran = async {
-            if !self.access.is_read_only() {
-                context.scratch.make().context("Cannot make the session's temporary folder")?;
-                // What changes things sees to its own stopping, so that its result is true.
-                return self.action.run(view).await;
-            }
-            let stopped = Output { status: ToolStatus::Aborted, ..Output::ok("Interrupted.") };
-            cancel
-                .run_until_cancelled(self.action.run(view))
-                .await
-                .filter(|_| !cancel.is_cancelled())
-                .unwrap_or(Ok(stopped))
-        };
-        let output =
-            ran.await.unwrap_or_else(|error| Output { status: ToolStatus::Error, ..Output::ok(format!("{error:#}")) });
-        Output { text: Capture::cap(&context, output.text), ..output }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    /// A value of the type that `schema` describes, or else of one that it does not.
-    fn example(schema: &Value, right: bool) -> Value {
-        match (schema["type"].as_str().unwrap(), right) {
-            ("array" | "object", false) => json!(1),
-            (_, false) => json!([[]]),
-            ("string", _) => schema["enum"].get(0).cloned().unwrap_or(json!("text")),
-            ("integer", _) => json!(1),
-            ("boolean", _) => json!(true),
-            ("array", _) => json!([example(&schema["items"], true)]),
-            _ => schema["properties"].as_object().into_iter().flatten().map(|(k, v)| (k, example(v, true))).collect(),
+    /// Checks input for the tool of that name.
+    pub fn check(&self, name: &str, input: Map<String, Value>, view: &View) -> Result<Prepared> {
+        let (guard, tool) = (view.context.guard.get(), built_in(name));
+        let name = tool.map_or(name, |tool| tool.name);
+        // A tool that a rule withholds goes on to the guard, which names the rule.
+        if !self.offers(name, &guard) && guard.withholds(name).is_none() {
+            bail!(
+                "There is no tool named {}. Use one of: {}.",
+                text::headline(name, 64),
+                self.names(&guard).join(", ")
+            );
         }
-    }
-
-    #[test]
-    fn each_schema_says_what_its_tool_reads() {
-        // ToolSearch's `tool` and `input` are read by `prepare`, and Bash's `description` by whoever shows the call.
-        for tool in TOOLS.iter().filter(|tool| tool.name != SEARCH) {
-            let schema = tool.spec().schema;
-            let whole = example(&schema, true);
-            assert!((tool.parse)(whole.clone()).is_ok(), "{}", tool.name);
-            for (key, field) in
-                schema["properties"].as_object().unwrap().iter().filter(|(key, _)| *key != "description")
-            {
-                let (mut wrong, mut without) = (whole.clone(), whole.clone());
-                wrong[key] = example(field, false);
-                assert!((tool.parse)(wrong).is_err(), "{} ignores {key}", tool.name);
-                without.as_object_mut().unwrap().shift_remove(key);
-                let required = schema["required"].as_array().unwrap().contains(&json!(key));
-                assert_eq!((tool.parse)(without).is_err(), required, "{} {key}", tool.name);
+        match (tool, &self.servers) {
+            (Some(tool), _) => Prepared::built_in(tool, input, view),
+            (None, servers) => {
+                let servers = Arc::clone(servers.as_ref().context("There are no MCP servers.")?);
+                let action = Box::new(ServerCall { servers, name: name.to_owned(), input: input.clone() });
+                Ok(Prepared { tool: name.to_owned(), input, access: action.access(view)?, action })
             }
         }
     }

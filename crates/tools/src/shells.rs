@@ -1,15 +1,19 @@
 //! A session's shells: the next one, which is started ahead of need, and those in the background.
 
 use std::{
+    collections::BTreeMap,
     io,
     path::Path,
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
 use cinnabar_os::{
-    Env,
+    Clock, Env,
     process::{Shell, Supervisor},
 };
+use cinnabar_protocol::row::TaskStatus;
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
 
 /// No one is there to page, to edit a message or to type a password.
 const UNATTENDED: [(&str, &str); 6] = [
@@ -26,12 +30,19 @@ pub struct Shells {
     spare: Mutex<Option<Shell>>,
     supervisor: Supervisor,
     ended: Mutex<Vec<ShellEnd>>,
+    /// When each background shell started, in Unix milliseconds, and what stops it.
+    background: Mutex<BTreeMap<u64, (i64, CancellationToken)>>,
+    /// Moves the command that a turn waits on to the background.
+    foreground: Mutex<Option<CancellationToken>>,
+    news: Notify,
+    clock: Clock,
 }
 
 /// What the model is told when a background shell has ended.
 pub struct ShellEnd {
     pub shell: u64,
     pub note: String,
+    pub status: TaskStatus,
 }
 
 fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -39,11 +50,12 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Shells {
-    pub fn new(mut env: Env) -> Self {
+    pub fn new(mut env: Env, clock: Clock) -> Self {
         UNATTENDED.into_iter().for_each(|(name, value)| env.set(name, value));
         // With this, `cd src` could leave the project without the guard seeing it.
         env.remove("CDPATH");
-        Self { spare: Mutex::default(), supervisor: Supervisor::new(env), ended: Mutex::default() }
+        let (spare, ended, background, foreground) = Default::default();
+        Self { spare, supervisor: Supervisor::new(env), ended, background, foreground, news: Notify::new(), clock }
     }
 
     /// Starts bash ahead of a command, so that it loads while the command's record is synced.
@@ -68,7 +80,40 @@ impl Shells {
         shell.start(folder, command).await.map(|group| (shell, group))
     }
 
+    /// The token is cancelled if the command that starts now should move to the background.
+    pub(crate) fn enter_foreground(&self) -> CancellationToken {
+        locked(&self.foreground).insert(CancellationToken::new()).clone()
+    }
+
+    /// Moves the command that a turn waits on to the background, and returns whether there was one.
+    pub fn release_foreground(&self) -> bool {
+        locked(&self.foreground).take().inspect(CancellationToken::cancel).is_some()
+    }
+
+    /// The token is cancelled if the shell should stop.
+    pub(crate) fn enter_background(&self, shell: u64) -> CancellationToken {
+        let stop = CancellationToken::new();
+        locked(&self.background).insert(shell, (self.clock.now(), stop.clone()));
+        stop
+    }
+
+    /// Each background shell that runs, and when it started.
+    pub fn running(&self) -> Vec<(u64, i64)> {
+        locked(&self.background).iter().map(|(shell, (started, _))| (*shell, *started)).collect()
+    }
+
+    pub fn stop_background(&self) {
+        locked(&self.background).values().for_each(|(_, stop)| stop.cancel());
+    }
+
+    /// Returns when a background shell has ended.
+    pub async fn one_ended(&self) {
+        self.news.notified().await;
+    }
+
     pub(crate) fn report(&self, end: ShellEnd) {
+        locked(&self.background).remove(&end.shell);
+        self.news.notify_one();
         locked(&self.ended).push(end);
     }
 

@@ -3,14 +3,22 @@
 use std::io;
 
 use cinnabar_os::terminal;
-use cinnabar_runner::{Answer, Ask};
-use serde_json::Value;
+use cinnabar_protocol::host::{PermissionAnswer, PermissionRequest, PermissionUpdate};
+use serde_json::{Map, Value};
 
 use super::to_stderr;
 
-pub async fn on_terminal(ask: &Ask<'_>) -> Answer {
-    let mut text = format!("\n{} asks, because {}:\n", ask.tool, ask.reason);
-    for (key, value) in ask.input {
+pub async fn on_terminal(ask: &PermissionRequest) -> Option<PermissionAnswer> {
+    if ask.tool_name == "AskUserQuestion" {
+        return interview(ask).await;
+    }
+    let granted = ask.suggestions.iter().flatten().flat_map(|update| match update {
+        PermissionUpdate::AddRules(update) => &update.rules[..],
+        _ => &[],
+    });
+    let grants: Vec<String> = granted.map(ToString::to_string).collect();
+    let mut text = format!("\n{} asks, because {}:\n", ask.tool_name, ask.reason.as_deref().unwrap_or_default());
+    for (key, value) in &ask.input {
         let value = if let Value::String(text) = value { text.clone() } else { value.to_string() };
         // All of it is shown, since all of it is what gets approved.
         match &key[..] {
@@ -21,19 +29,44 @@ pub async fn on_terminal(ask: &Ask<'_>) -> Answer {
         }
     }
     text += "1 Allow once\n";
-    if !ask.grants.is_empty() {
-        text += &format!("2 Allow {} for this session\n", ask.grants.join(" and "));
+    if !grants.is_empty() {
+        text += &format!("2 Allow {} for this session\n", grants.join(" and "));
     }
     text += "3 Deny (add a reason after the 3 if you like)\n> ";
     loop {
-        let Some(line) = question(text).await else { return Answer::Unanswered };
+        let line = question(text).await?;
         match line.split_at_checked(1) {
-            Some(("1", "")) => return Answer::Once,
-            Some(("2", "")) if !ask.grants.is_empty() => return Answer::Session,
-            Some(("3", reason)) => return Answer::Deny(reason.trim().to_owned()),
+            Some(("1", "")) => return Some(PermissionAnswer::Allow { input: None, rules: None }),
+            Some(("2", "")) if !grants.is_empty() => {
+                return Some(PermissionAnswer::Allow { input: None, rules: ask.suggestions.clone() });
+            }
+            Some(("3", reason)) => {
+                return Some(PermissionAnswer::Deny { message: Some(reason.trim().to_owned()), stop: None });
+            }
             _ => text = "Type one of the numbers.\n> ".to_owned(),
         }
     }
+}
+
+/// Each question takes the numbers of some of its options, or the user's own words.
+async fn interview(ask: &PermissionRequest) -> Option<PermissionAnswer> {
+    let mut answers = Map::new();
+    for asked in cinnabar_runner::questions(&ask.input) {
+        let mut text = format!("\n{}\n", asked.question);
+        for (number, option) in (1..).zip(&asked.options) {
+            text += &format!(
+                "{number} {}{}\n",
+                option.label,
+                option.description.iter().map(|more| format!(": {more}")).collect::<String>()
+            );
+        }
+        let line = question(text + "Type a number, or your own answer.\n> ").await?;
+        let label =
+            |number: &str| Some(&asked.options.get(number.trim().parse::<usize>().ok()?.checked_sub(1)?)?.label[..]);
+        let chosen = line.split(',').map(label).collect::<Option<Vec<_>>>().map(|labels| labels.join(", "));
+        answers.insert(asked.question, chosen.unwrap_or(line).into());
+    }
+    Some(PermissionAnswer::Allow { input: Some(Map::from_iter([("answers".to_owned(), answers.into())])), rules: None })
 }
 
 /// The line typed in answer, or `None` at the end of input.

@@ -1,6 +1,7 @@
 //! The host of `cinnabar run`: standard output in the chosen format, and standard error for people.
 
 mod ask;
+mod input;
 mod output;
 mod progress;
 
@@ -15,11 +16,18 @@ use std::{
 pub use ask::question;
 use async_trait::async_trait;
 use cinnabar_os::{Clock, clock, terminal};
-use cinnabar_protocol::{Envelope, Row, SessionId};
-use cinnabar_runner::{Answer, Ask, Host};
+use cinnabar_protocol::{
+    Envelope, Row, SessionId,
+    host::{PermissionAnswer, PermissionRequest},
+};
+use cinnabar_runner::{
+    Host,
+    rpc::{self, Link},
+};
 use tokio_util::sync::CancellationToken;
 
-use self::{output::Output, progress::Progress};
+use self::progress::Progress;
+pub use self::{input::lines, output::Output};
 use crate::args::Format;
 
 pub struct Console {
@@ -28,6 +36,8 @@ pub struct Console {
     clock: Clock,
     /// Text format, with a terminal on standard error.
     watched: bool,
+    /// Standard input carries rows, so it cannot carry answers.
+    reads_rows: bool,
     output: Output,
     progress: Mutex<Progress>,
     rows_printed: AtomicU64,
@@ -35,16 +45,22 @@ pub struct Console {
 
 impl Console {
     /// `reader_gone` is cancelled when standard output can no longer be written.
-    pub fn new(format: Format, partial: bool, clock: Clock, reader_gone: CancellationToken) -> io::Result<Self> {
+    pub fn new(
+        format: Format,
+        partial: bool,
+        reads_rows: bool,
+        clock: Clock,
+        reader_gone: CancellationToken,
+    ) -> io::Result<Self> {
         let watched = format == Format::Text && io::stderr().is_terminal();
-        let (output, progress) = (Output::start(reader_gone)?, Mutex::new(Progress::new(watched)));
-        Ok(Self { format, partial, clock, watched, output, progress, rows_printed: AtomicU64::new(0) })
+        let (output, progress) = (Output::start(reader_gone, None)?, Mutex::new(Progress::new(watched)));
+        Ok(Self { format, partial, clock, watched, reads_rows, output, progress, rows_printed: AtomicU64::new(0) })
     }
 
     /// Returns once all output is written. A reader that has gone wants none, so that is no error.
     pub async fn finish(&self) -> io::Result<()> {
         self.progress().clear_status();
-        self.output.flushed().await.or_else(unless_closed)
+        self.output.flushed().await
     }
 
     fn progress(&self) -> std::sync::MutexGuard<'_, Progress> {
@@ -54,10 +70,7 @@ impl Console {
     fn print_row(&self, session_id: SessionId, turn: Option<u32>, row: &Row) {
         let (seq, timestamp) =
             (self.rows_printed.fetch_add(1, Ordering::Relaxed) + 1, &clock::rfc3339(self.clock.now()));
-        let mut line =
-            serde_json::to_vec(&Envelope { row, seq, timestamp, session_id, turn }).expect("a row's keys are strings");
-        line.push(b'\n');
-        self.output.write(&line);
+        self.output.send(&rpc::line(&Envelope { row, seq, timestamp, session_id, turn }));
     }
 }
 
@@ -68,9 +81,12 @@ impl Host for Console {
             (Format::Rows, _) | (Format::Json, Row::Outcome(_)) => self.print_row(session, turn, &row),
             (Format::Text, Row::Outcome(outcome)) => {
                 self.progress().clear_status();
-                if let Some(answer) = outcome.answer.as_deref().filter(|answer| !answer.is_empty()) {
+                let structured = outcome.structured.as_ref().map(ToString::to_string);
+                if let Some(answer) =
+                    structured.as_deref().or(outcome.answer.as_deref()).filter(|answer| !answer.is_empty())
+                {
                     let line = format!("{}\n", answer.strip_suffix('\n').unwrap_or(answer));
-                    self.output.write(for_stdout(&line).as_bytes());
+                    self.output.send(for_stdout(&line).as_bytes());
                     if self.watched {
                         // The summary belongs below the answer, on the same screen.
                         self.output.settle();
@@ -87,14 +103,18 @@ impl Host for Console {
     }
 
     async fn drained(&self) {
-        self.output.has_room().await;
+        self.output.drained().await;
     }
 
     fn can_answer(&self) -> bool {
-        self.watched && io::stdin().is_terminal()
+        self.watched && !self.reads_rows && io::stdin().is_terminal()
     }
 
-    async fn ask(&self, ask: &Ask<'_>) -> Answer {
+    fn has_clock(&self) -> bool {
+        false
+    }
+
+    async fn ask(&self, ask: &PermissionRequest) -> Option<PermissionAnswer> {
         self.progress().clear_status();
         ask::on_terminal(ask).await
     }

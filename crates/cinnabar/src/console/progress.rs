@@ -38,6 +38,10 @@ impl Progress {
                 self.line(commentary.trim());
                 self.waiting.push((call_id.clone(), format!("{tool} {}", text::headline(subject(input), 100))));
             }
+            Row::ToolUpdate(update) => {
+                let call = self.waiting.iter().find(|(id, _)| *id == update.call_id).map(|(_, call)| call.clone());
+                self.status(&[call, update.line.clone()].into_iter().flatten().collect::<Vec<_>>().join(": "));
+            }
             Row::Step { .. } => {
                 self.held.clear();
                 self.show_next_call();

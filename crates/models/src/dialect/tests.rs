@@ -1,7 +1,7 @@
 //! Streams as particular servers write them. Whole exchanges are tested through the binary.
 
 use cinnabar_protocol::Stop;
-use cinnabar_session::{Block, Transcript, model::Dialect};
+use cinnabar_session::{Block, model::Dialect};
 use serde_json::{Value, json};
 
 use crate::{draft::Draft, sse::Events};
@@ -18,7 +18,7 @@ fn decode(dialect: Dialect, chunks: &[&[u8]]) -> (Vec<Block>, Stop) {
         events.feed(chunk, &mut |data| decoder.event(data, &mut draft)).unwrap();
     }
     assert!(draft.whole);
-    let stop = draft.finish(&Transcript::default());
+    let stop = draft.finish(|_| false);
     (draft.blocks, stop)
 }
 

@@ -5,14 +5,12 @@ mod step;
 
 use std::{path::Path, time::Duration};
 
-use cinnabar_config::EngineSettings;
-use cinnabar_models::{Catalogue, Client, ClientOptions, Model, Pictures};
+use cinnabar_models::{Client, ClientOptions, Model, Pictures};
 use cinnabar_os::Clock;
-use cinnabar_protocol::{Effort, ErrorClass, Failure, ReasoningMode, SessionId};
-use cinnabar_session::{Config, Secrets};
+use cinnabar_protocol::{Effort, ErrorClass, Failure, ReasoningMode};
 use cinnabar_tools::Shells;
 
-use crate::{Launch, Refusal};
+use crate::{Refusal, Session, session::Given};
 
 const KEY_COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_KEY_BYTES: usize = 16 * 1024;
@@ -39,49 +37,51 @@ struct Seat {
     client: Option<Client>,
 }
 
+/// The model of that name, if this launch can use it.
+pub fn usable(given: &Given, name: &str) -> Result<Model, Refusal> {
+    let model = given.catalogue.resolve(name)?;
+    if given.launch.limits.budget_usd.is_some() && !model.has_price() {
+        let name = model.name();
+        return Err(Refusal::usage(format!(
+            "--budget needs the price of {name}; set models.\"{name}\".prices in your settings"
+        )));
+    }
+    Ok(model)
+}
+
 impl Engine {
-    pub fn new(session: SessionId, clock: Clock, settings: &EngineSettings, config: &Config, launch: &Launch) -> Self {
-        let idle = Duration::from_secs_f64(settings.idle_seconds);
+    pub fn new(session: &Session, clock: Clock) -> Self {
+        let Given { engine, launch, .. } = &session.given;
+        let idle = Duration::from_secs_f64(engine.idle_seconds);
         Self {
             seats: Vec::new(),
             serving: 0,
-            options: ClientOptions { session, previews: launch.previews.clone(), idle, clock },
-            effort: config.effort,
-            reasoning: config.reasoning,
-            retries: settings.retries,
-            max_wait: Duration::from_secs_f64(settings.max_wait_seconds),
+            options: ClientOptions { session: session.id(), previews: launch.previews.clone(), idle, clock },
+            effort: None,
+            reasoning: None,
+            retries: engine.retries,
+            max_wait: Duration::from_secs_f64(engine.max_wait_seconds),
             pictures: Pictures::new(),
             warned: false,
         }
     }
 
-    /// A backup from settings that cannot be used is passed over, since the session can start without it.
-    pub fn enlist(
-        &mut self,
-        catalogue: &Catalogue,
-        model: &str,
-        launch: &Launch,
-        backups: &[String],
-        warnings: &mut Vec<String>,
-    ) -> Result<(), Refusal> {
-        let mut models = vec![catalogue.resolve(model)?];
-        warnings.extend(self.misfit(&models[0]));
-        models.extend(launch.backup_model.as_deref().map(|name| catalogue.resolve(name)).transpose()?);
-        for name in backups {
-            match catalogue.resolve(name) {
-                Ok(backup) if models.iter().any(|model| model.name() == backup.name()) => {}
-                Ok(backup) => models.push(backup),
-                Err(error) => warnings.push(format!("a backup model is passed over: {error}")),
+    /// Takes up the session's model and effort as they are now. Each turn starts on that model.
+    pub async fn follow(&mut self, session: &Session, warnings: &mut Vec<String>) -> Result<(), Refusal> {
+        let (config, is_stale) = (session.config(), std::mem::take(&mut session.live().stale_credentials));
+        let is_new = self.seats.first().is_none_or(|seat| seat.model.name() != config.model);
+        let has_changed = is_new || self.effort != config.effort;
+        (self.serving, self.effort, self.reasoning) = (0, config.effort, config.reasoning);
+        if is_new || is_stale {
+            // If this fails, the next turn tries again.
+            self.seats.clear();
+            let mut seats = Vec::new();
+            for model in models(&session.given, &config.model, warnings)? {
+                seats.push(Seat { command_key: command_key(&model, session).await?, model, client: None });
             }
+            self.seats = seats;
         }
-        if let Some(name) =
-            models.iter().find(|model| launch.limits.budget_usd.is_some() && !model.has_price()).map(Model::name)
-        {
-            return Err(Refusal::usage(format!(
-                "--budget needs the price of {name}; set models.\"{name}\".prices in your settings"
-            )));
-        }
-        self.seats = models.into_iter().map(|model| Seat { model, command_key: None, client: None }).collect();
+        warnings.extend(self.misfit(&self.seats[0].model).filter(|_| has_changed));
         Ok(())
     }
 
@@ -97,31 +97,33 @@ impl Engine {
             Some(effort) => (effort != wanted).then(|| format!("{name} has no {wanted} effort, so it uses {effort}")),
         }
     }
+}
 
-    /// Runs the key commands, before any tool can print what they print.
-    pub async fn fetch_keys(&mut self, shells: &Shells, folder: &Path, secrets: &mut Secrets) -> Result<(), Refusal> {
-        for seat in &mut self.seats {
-            let Some(command) = seat.model.key_command() else { continue };
-            let fetched = tokio::time::timeout(KEY_COMMAND_TIMEOUT, run_key_command(shells, folder, command)).await;
-            let key =
-                fetched.unwrap_or_else(|_| Err(format!("no answer in {KEY_COMMAND_TIMEOUT:?}"))).map_err(|why| {
-                    let message = format!(
-                        "the keyCommand of {} gave no key ({why}); run it yourself to see why",
-                        seat.model.name()
-                    );
-                    Refusal(Failure::new(ErrorClass::Auth, message))
-                })?;
-            secrets.add(&key);
-            seat.command_key = Some(key);
+/// The model and its backups. One from settings that cannot be used is passed over, since the session can do without.
+fn models(given: &Given, name: &str, warnings: &mut Vec<String>) -> Result<Vec<Model>, Refusal> {
+    let mut models = vec![usable(given, name)?];
+    models.extend(given.launch.backup_model.as_deref().map(|name| usable(given, name)).transpose()?);
+    for name in &given.engine.backups {
+        match usable(given, name) {
+            Ok(backup) if models.iter().any(|model| model.name() == backup.name()) => {}
+            Ok(backup) => models.push(backup),
+            Err(error) => warnings.push(format!("a backup model is passed over: {error}")),
         }
-        Ok(())
     }
+    Ok(models)
+}
 
-    /// Each turn starts on the session's own model.
-    pub fn begin_turn(&mut self) -> String {
-        self.serving = 0;
-        self.seats[0].model.name()
-    }
+/// Runs the model's key command, if it has one, before any tool can print what that prints.
+async fn command_key(model: &Model, session: &Session) -> Result<Option<String>, Refusal> {
+    let (tools, Some(command)) = (&session.tools, model.key_command()) else { return Ok(None) };
+    let fetched =
+        tokio::time::timeout(KEY_COMMAND_TIMEOUT, run_key_command(&tools.shells, &tools.folder, command)).await;
+    let key = fetched.unwrap_or_else(|_| Err(format!("no answer in {KEY_COMMAND_TIMEOUT:?}"))).map_err(|why| {
+        let message = format!("the keyCommand of {} gave no key ({why}); run it yourself to see why", model.name());
+        Refusal(Failure::new(ErrorClass::Auth, message))
+    })?;
+    tools.secrets.add(&key);
+    Ok(Some(key))
 }
 
 async fn run_key_command(shells: &Shells, folder: &Path, command: &str) -> Result<String, String> {

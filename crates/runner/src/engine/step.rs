@@ -5,7 +5,7 @@ use std::time::Duration;
 use cinnabar_models::{Client, Event, Fault, ModelError, Request};
 use cinnabar_protocol::{
     Failure, MessageId, Row,
-    row::{BlockKind, Wait},
+    row::{BlockKind, RateLimitStatus, Wait},
 };
 use cinnabar_session::{Brief, Prune, Record, Reply, Secrets, store, text};
 
@@ -30,7 +30,7 @@ struct Attempt<'a> {
 impl Engine {
     pub async fn step(
         &mut self,
-        journal: &mut Journal,
+        journal: &Journal,
         secrets: &Secrets,
         cancel: &CancellationToken,
     ) -> Result<Option<Reply>, Failure> {
@@ -50,6 +50,11 @@ impl Engine {
             };
             error.message = secrets.mask(&error.message).into_owned();
             tracing::debug!(%error, fault = ?error.fault, "the model call failed");
+            if error.fault == Fault::RateLimit {
+                let resets_at =
+                    error.wait.and_then(|wait| i64::try_from(wait.as_secs()).ok()?.checked_add(journal.now() / 1000));
+                journal.show_now(Row::RateLimit { status: RateLimitStatus::Rejected, resets_at });
+            }
             if repair(journal, &error, &mut dropped_reasoning) {
                 continue;
             }
@@ -97,35 +102,38 @@ impl Engine {
             Some(client) => client,
             empty => empty.insert(Client::new(seat.model.clone(), seat.command_key.clone(), options).await?),
         };
-        let (state, no_brief) = (&journal.state, Brief::default());
+        let no_brief = Brief::default();
         let mut attempt = Attempt { journal, id: MessageId::generate(), model: seat.model.name(), unsettled: false };
-        let request = Request {
-            id: attempt.id,
-            brief: state.carry.brief.as_ref().unwrap_or(&no_brief),
-            transcript: &state.transcript,
-            pictures: &self.pictures,
-            effort: self.effort,
-            reasoning: self.reasoning,
-        };
+        let request = journal.read(|state| {
+            client.encode(&Request {
+                id: attempt.id,
+                brief: state.carry.brief.as_ref().unwrap_or(&no_brief),
+                transcript: &state.transcript,
+                pictures: &self.pictures,
+                effort: self.effort,
+                reasoning: self.reasoning,
+            })
+        })?;
         let wants_deltas = journal.host.wants_deltas();
         let mut watch = |event: Event<'_>| {
             if wants_deltas || matches!(event, Event::Silence(_)) {
                 attempt.show(event);
             }
         };
-        let answer = client.call(request, &mut watch).await?;
+        let answer = client.send(request, &mut watch, |id| journal.read(|state| state.transcript.has_call(id))).await?;
         attempt.unsettled = false;
         Ok(answer)
     }
 
     /// Keeps the number of images within the serving model's limit, and has the bytes of each at hand.
-    async fn fit_images(&mut self, journal: &mut Journal) -> store::Result<()> {
-        let (held, most) = (journal.state.transcript.images().len(), self.seats[self.serving].model.max_images());
+    async fn fit_images(&mut self, journal: &Journal) -> store::Result<()> {
+        let (held, most) =
+            (journal.read(|state| state.transcript.images().len()), self.seats[self.serving].model.max_images());
         if most > 0 && held > most {
             // Well under the limit, so that the next image does not change the prefix again.
             drop_images(journal, held - most.div_ceil(2), &format!("a request may hold only {most}"));
         }
-        for image in journal.state.transcript.images() {
+        for image in journal.read(|state| state.transcript.images().to_vec()) {
             if !self.pictures.contains_key(&image.blob) {
                 self.pictures.extend(journal.blob(&image.blob).await?.map(|bytes| (image.blob.clone(), bytes)));
             }
@@ -135,10 +143,10 @@ impl Engine {
 }
 
 /// Takes out of the history what the provider has refused, if that can be done. Each repair leaves less to take.
-fn repair(journal: &mut Journal, error: &ModelError, dropped_reasoning: &mut bool) -> bool {
-    let images = journal.state.transcript.images().len();
+fn repair(journal: &Journal, error: &ModelError, dropped_reasoning: &mut bool) -> bool {
+    let images = journal.read(|state| state.transcript.images().len());
     match error.fault {
-        Fault::Overflow | Fault::TooLarge if !journal.state.transcript.long_unanswered().is_empty() => {
+        Fault::Overflow | Fault::TooLarge if !journal.read(|state| state.transcript.long_unanswered()).is_empty() => {
             journal.warn("an earlier prompt that was too long to be answered is left out");
             journal.stage(Record::Pruned { what: Prune::Unanswered, reason: "it was too long".into() });
         }
@@ -153,7 +161,7 @@ fn repair(journal: &mut Journal, error: &ModelError, dropped_reasoning: &mut boo
     true
 }
 
-fn drop_images(journal: &mut Journal, count: usize, reason: &str) {
+fn drop_images(journal: &Journal, count: usize, reason: &str) {
     journal.warn(format!("the model no longer sees {}, the oldest first: {reason}", text::count(count, "image")));
     journal.stage(Record::Pruned { what: Prune::Images(count), reason: reason.to_owned() });
 }

@@ -1,16 +1,20 @@
 //! Bash: one command in a shell of its own, in the foreground or the background.
 
-use std::{sync::Arc, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
-use cinnabar_os::{file, process::Shell};
-use cinnabar_protocol::row::ToolStatus;
+use cinnabar_os::file;
+use cinnabar_protocol::row::{TaskStatus, ToolStatus, ToolUpdate};
 use cinnabar_session::{Effect, text};
 use serde::Deserialize;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
+use super::job::{Ending, Job};
 use crate::{Access, Action, Output, ShellEnd, View, capture::Capture};
 
+const TICK: Duration = Duration::from_secs(1);
 const DEFAULT_TIMEOUT_MS: u64 = 120_000;
 const MAX_TIMEOUT_MS: u64 = 3_600_000;
 const MAX_COMMAND_BYTES: usize = 1024 * 1024;
@@ -38,70 +42,117 @@ impl Action for Input {
 
     async fn run(self: Box<Self>, view: View) -> Result<Output> {
         let mut capture = Capture::new(&view.context);
-        let path = match self.run_in_background {
-            Some(true) => Some(capture.file().context("Cannot make a file for the output")?.display().to_string()),
-            _ => None,
-        };
-        let started = view.context.shells.start(&view.folder, &self.command).await;
-        let (shell, group) = started.context("Not run: bash did not start (is it on the PATH?)")?;
-        let Some(path) = path else { return self.wait(shell, capture, &view).await };
-        let effect = Effect::ShellStarted { shell: view.serial, command: text::headline(&self.command, 200) };
-        tokio::spawn(self.watch(shell, capture, view, path.clone()));
-        Ok(Output::ok(format!("Running in the background, with its output in {path}. To stop it: kill -- -{group}"))
-            .with(effect))
+        let in_background = self.run_in_background == Some(true);
+        if in_background {
+            capture.file().context("Cannot make a file for the output")?;
+        }
+        let limit = self.timeout.filter(|&ms| ms > 0);
+        let running = Running { job: Job::start(&self.command, &view).await?, capture, command: self.command, view };
+        if in_background {
+            return Ok(running.detach("Running in", limit.map_or(Duration::MAX, Duration::from_millis)));
+        }
+        Ok(running.attend(Duration::from_millis(limit.unwrap_or(DEFAULT_TIMEOUT_MS).min(MAX_TIMEOUT_MS))).await)
     }
 }
 
-impl Input {
-    async fn wait(&self, mut shell: Shell, mut capture: Capture, view: &View) -> Result<Output> {
-        let limit =
-            Duration::from_millis(self.timeout.filter(|&ms| ms > 0).unwrap_or(DEFAULT_TIMEOUT_MS).min(MAX_TIMEOUT_MS));
-        let mut sink = |bytes: &[u8]| capture.push(bytes);
-        let waited = view.cancel.run_until_cancelled(tokio::time::timeout(limit, shell.wait(&mut sink))).await;
-        let (status, ending, folder) = match waited {
-            Some(Ok(Ok(exit))) if exit.success() => (ToolStatus::Ok, None, exit.folder),
-            Some(Ok(Ok(exit))) => (ToolStatus::Error, Some(exit.to_string()), exit.folder),
-            Some(Ok(Err(error))) => (ToolStatus::Error, Some(format!("{error}, so check what the command did")), None),
-            unfinished => {
-                let (status, why) = match unfinished {
-                    Some(_) => (
-                        ToolStatus::Error,
-                        format!("timed out after {limit:?}; give a longer timeout, or use run_in_background"),
-                    ),
-                    None => (ToolStatus::Aborted, "interrupted before it finished".to_owned()),
-                };
-                let stuck = shell.stop(&mut sink).await.is_err();
-                (status, Some(if stuck { why + "; it may still be running" } else { why }), None)
-            }
-        };
-        let mut lines = vec![capture.finish().trim_end().to_owned()];
-        lines.extend(ending.map(|ending| format!("[{ending}]")));
-        let moved = folder.filter(|folder| *folder != view.folder).map(|folder| folder.display().to_string());
+struct Running {
+    job: Job,
+    capture: Capture,
+    command: String,
+    view: View,
+}
+
+/// Why the wait for a command is over.
+enum Over {
+    Ended(Result<Ending>),
+    TimedOut(Duration),
+    Stopped,
+}
+
+impl Running {
+    /// Waits for the command, unless the user moves it to the background.
+    async fn attend(mut self, limit: Duration) -> Output {
+        let (context, cancel) = (self.view.context.clone(), self.view.cancel.clone());
+        let released = context.shells.enter_foreground();
+        let waited = released.run_until_cancelled(self.wait(limit, &cancel, TICK)).await;
+        context.shells.release_foreground();
+        let Some(over) = waited else { return self.detach("The user moved it to", Duration::MAX) };
+        let (was_in, timed_out) = (self.view.folder.clone(), matches!(over, Over::TimedOut(_)));
+        let (status, output, ending, folder) = self.finish(over).await;
+        let advice = if timed_out { "; give a longer timeout, or use run_in_background" } else { "" };
+        let moved = folder.filter(|folder| *folder != was_in).map(|folder| folder.display().to_string());
+        let mut lines = vec![output.trim_end().to_owned()];
+        lines.extend(ending.map(|ending| format!("[{ending}{advice}]")));
         lines.extend(moved.iter().map(|folder| format!("[the current folder is now {folder}]")));
         lines.retain(|line| !line.is_empty());
-        Ok(Output { status, effects: moved.into_iter().map(Effect::Entered).collect(), ..Output::ok(lines.join("\n")) })
+        Output { status, effects: moved.into_iter().map(Effect::Entered).collect(), ..Output::ok(lines.join("\n")) }
     }
 
-    async fn watch(self: Box<Self>, mut shell: Shell, mut capture: Capture, view: View, path: String) {
-        let (context, serial) = (Arc::clone(&view.context), view.serial);
-        drop(view);
-        let mut sink = |bytes: &[u8]| capture.push(bytes);
-        let limit = self.timeout.filter(|&ms| ms > 0).map_or(Duration::MAX, Duration::from_millis);
-        let ending = match tokio::time::timeout(limit, shell.wait(&mut sink)).await {
-            Ok(Ok(exit)) => exit.to_string(),
-            Ok(Err(error)) => error.to_string(),
-            Err(_) => {
-                shell.stop(&mut sink).await.map_or("timed out, and may still be running", |_| "timed out").to_owned()
+    fn detach(mut self, how: &str, limit: Duration) -> Output {
+        let path =
+            self.capture.file().map_or_else(|error| format!("no file ({error})"), |path| path.display().to_string());
+        let (context, shell, command) =
+            (self.view.context.clone(), self.view.serial, text::headline(&self.command, 200));
+        let text = format!("{how} the background, with its output in {path}. {}", self.job.how_to_stop());
+        let output = Output::ok(text).with(Effect::ShellStarted { shell, command: command.clone() });
+        let stop = context.shells.enter_background(shell);
+        // Held for minutes, the files that the model has seen would be copied at each read.
+        self.view.seen = Default::default();
+        tokio::spawn(async move {
+            let over = self.wait(limit, &stop, Duration::MAX).await;
+            let (status, output, ending, _) = self.finish(over).await;
+            // The report is Cinnabar's word, so the output in it must not be able to end it.
+            let tail = output[output.ceil_char_boundary(output.len().saturating_sub(REPORT_BYTES))..]
+                .replace("system-reminder", "system reminder");
+            let ending = ending.as_deref().unwrap_or("exit code 0");
+            let note = format!(
+                "The background command `{command}` has ended: {ending}. Its output is in {path}, and ends:\n{tail}"
+            );
+            let status = match status {
+                ToolStatus::Ok => TaskStatus::Completed,
+                ToolStatus::Aborted => TaskStatus::Stopped,
+                ToolStatus::Error | ToolStatus::Refused => TaskStatus::Failed,
+            };
+            context.shells.report(ShellEnd { shell, note: note.trim_end().to_owned(), status });
+        });
+        output
+    }
+
+    /// Tells of the command's progress each `tick`.
+    async fn wait(&mut self, limit: Duration, stop: &CancellationToken, tick: Duration) -> Over {
+        let (started, capture) = (Instant::now(), std::sync::Mutex::new(&mut self.capture));
+        let with = || capture.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        let ticks = async {
+            loop {
+                tokio::time::sleep(tick).await;
+                let ((bytes, line), elapsed_s) = (with().so_far(), Some(started.elapsed().as_secs_f64()));
+                (self.view.progress)(ToolUpdate { line, elapsed_s, bytes: Some(bytes), ..ToolUpdate::default() });
             }
         };
-        let output = capture.finish();
-        // The report is Cinnabar's word, so the output in it must not be able to end it.
-        let tail = output[output.ceil_char_boundary(output.len().saturating_sub(REPORT_BYTES))..]
-            .replace("system-reminder", "system reminder");
-        let command = text::headline(&self.command, 200);
-        let note = format!(
-            "The background command `{command}` has ended: {ending}. Its output is in {path}, and ends:\n{tail}"
-        );
-        context.shells.report(ShellEnd { shell: serial, note: note.trim_end().to_owned() });
+        let mut sink = |bytes: &[u8]| with().push(bytes);
+        tokio::select! {
+            biased;
+            () = stop.cancelled() => Over::Stopped,
+            ended = tokio::time::timeout(limit, self.job.ended(&mut sink)) => ended.map_or(Over::TimedOut(limit), Over::Ended),
+            never = ticks => never,
+        }
+    }
+
+    /// The status, the output, how it failed, and the folder that it ended in.
+    async fn finish(mut self, over: Over) -> (ToolStatus, String, Option<String>, Option<PathBuf>) {
+        let is_running = matches!(over, Over::TimedOut(_) | Over::Stopped);
+        let finished = self.job.finish(is_running, &mut |bytes| self.capture.push(bytes)).await;
+        let (status, failure, folder) = match over {
+            Over::Ended(Ok(Ending { failure: None, folder })) if finished.is_ok() => (ToolStatus::Ok, None, folder),
+            Over::Ended(Ok(Ending { failure, folder })) => (ToolStatus::Error, failure, folder),
+            Over::Ended(Err(error)) => {
+                (ToolStatus::Error, Some(format!("{error}, so check what the command did")), None)
+            }
+            Over::TimedOut(limit) => (ToolStatus::Error, Some(format!("timed out after {limit:?}")), None),
+            Over::Stopped => (ToolStatus::Aborted, Some("interrupted before it finished".to_owned()), None),
+        };
+        let trouble = finished.err().map(|error| format!("it may still be running, or have printed more ({error})"));
+        let ending = [failure, trouble].into_iter().flatten().reduce(|first, second| format!("{first}; {second}"));
+        (status, self.capture.finish(), ending, folder)
     }
 }

@@ -41,7 +41,8 @@ impl Input {
         let plain = self.pattern.find(['*', '?', '[', '{', '!']).unwrap_or(self.pattern.len());
         match self.pattern[..plain].rfind('/') {
             Some(slash) => {
-                let home = view.context.guard.zones().home.as_deref();
+                let guard = view.context.guard.get();
+                let home = guard.zones().home.as_deref();
                 (
                     cinnabar_os::path::expand(&self.pattern[..=slash], &root, home).components().collect(),
                     &self.pattern[slash..],

@@ -19,7 +19,14 @@ pub fn show(name: &str, bytes: &[u8]) -> Result<Option<Output>> {
     let fitted = fit(bytes, format).with_context(|| format!("Cannot show {name}; convert it to a smaller PNG first"));
     let (bytes, format, size) = fitted?;
     let picture = Picture { name: name.to_owned(), media_type: format.to_mime_type(), bytes };
-    Ok(Some(Output { picture: Some(picture), ..Output::ok(format!("The image {name}, {size}.")) }))
+    Ok(Some(Output { pictures: vec![picture], ..Output::ok(format!("The image {name}, {size}.")) }))
+}
+
+/// An image that came with a prompt, or from a server.
+pub fn picture(name: &str, bytes: &[u8]) -> Result<Picture> {
+    show(name, bytes)?
+        .and_then(|output| output.pictures.into_iter().next())
+        .context("it is not a PNG, JPEG, GIF or WebP image")
 }
 
 fn fit(bytes: &[u8], format: ImageFormat) -> Result<(Vec<u8>, ImageFormat, String)> {

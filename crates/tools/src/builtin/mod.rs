@@ -1,10 +1,12 @@
 //! One module for each tool, and what the file tools share.
 
+pub mod ask_user_question;
 pub mod bash;
 pub mod edit;
 pub mod glob;
 pub mod grep;
-mod image;
+pub mod image;
+mod job;
 mod line_endings;
 mod matching;
 pub mod read;

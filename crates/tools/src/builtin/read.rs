@@ -45,11 +45,16 @@ impl Input {
     fn read(&self, view: &View) -> Result<Output> {
         let path = view.path(&self.file_path)?;
         let failed = |error| user_file::unreadable(&path, &error, view);
-        let opened = file::open_regular(&path).map_err(failed)?;
-        if opened.metadata()?.len() > user_file::MAX_BYTES {
-            return self.page(BufReader::new(opened), None, view).map(Output::ok);
-        }
-        let bytes = file::read_capped(opened, user_file::MAX_BYTES).map_err(failed)?;
+        let bytes = match user_file::from_editor(&path, view) {
+            Some(text) => text.map_err(failed)?,
+            None => {
+                let opened = file::open_regular(&path).map_err(failed)?;
+                if opened.metadata()?.len() > user_file::MAX_BYTES {
+                    return self.page(BufReader::new(opened), None, view).map(Output::ok);
+                }
+                file::read_capped(opened, user_file::MAX_BYTES).map_err(failed)?
+            }
+        };
         if let Some(output) = image::show(&view.show(&path).to_string(), &bytes)? {
             return Ok(output.with(UserFile::new(&path, bytes).seen()));
         }

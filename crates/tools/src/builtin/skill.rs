@@ -1,6 +1,6 @@
 //! Skill: a skill's instructions, read when they are needed.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
@@ -22,21 +22,21 @@ pub struct Input {
 #[async_trait]
 impl Action for Input {
     fn access(&self, view: &View) -> Result<Access> {
-        Ok(Access::Skill(self.find(view)?.0.to_owned()))
+        Ok(Access::Skill(self.find(view)?.0))
     }
 
     async fn run(self: Box<Self>, view: View) -> Result<Output> {
-        expand(self.find(&view)?.1, self.args.as_deref().unwrap_or_default()).map(Output::ok)
+        expand(&self.find(&view)?.1, self.args.as_deref().unwrap_or_default()).map(Output::ok)
     }
 }
 
 impl Input {
-    fn find<'a>(&self, view: &'a View) -> Result<(&'a str, &'a Path)> {
-        let skills = &view.context.skills;
+    fn find(&self, view: &View) -> Result<(String, PathBuf)> {
+        let skills = view.context.skills.get();
         let found = skills.iter().find(|(name, _)| name.eq_ignore_ascii_case(self.skill.trim_start_matches('/')));
         let names = || skills.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
         found
-            .map(|(name, path)| (&name[..], &**path))
+            .map(|(name, path)| (name.clone(), path.clone()))
             .with_context(|| format!("There is no such skill. The skills are: {}", names()))
     }
 }

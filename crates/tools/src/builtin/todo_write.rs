@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 use async_trait::async_trait;
-use cinnabar_session::{Effect, Todo, TodoStatus};
+use cinnabar_protocol::facts::TodoStatus;
+use cinnabar_session::{Effect, Todo};
 use serde::Deserialize;
 
 use crate::{Access, Action, Output, View};

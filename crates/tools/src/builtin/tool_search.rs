@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use async_trait::async_trait;
 use serde::Deserialize;
 
-use crate::{Access, Action, Output, View};
+use crate::{Access, Action, Output, View, roster::definition};
 
 const MAX_TOOLS: usize = 5;
 
@@ -23,17 +23,18 @@ impl Action for Input {
         let (roster, query) = (&view.context.roster, self.query.to_lowercase());
         let words: Vec<&str> =
             query.trim_start_matches("select:").split([' ', ',', '+']).filter(|word| word.len() > 2).collect();
-        let mut scored = Vec::new();
-        for tool in roster.tools() {
+        roster.servers_settled().await;
+        let (mut scored, offered) = (Vec::new(), roster.offered(&view.context.guard.get()));
+        for (tool, _) in &offered {
             let (name, description) = (tool.name.to_lowercase(), tool.description.to_lowercase());
             let score = |word: &&str| 10 * usize::from(name.contains(word)) + usize::from(description.contains(word));
             scored.push((words.iter().map(score).sum::<usize>(), tool));
         }
         scored.sort_by_key(|(score, _)| std::cmp::Reverse(*score));
         let best = scored.first().map_or(0, |(score, _)| *score);
-        ensure!(best > 0, "No tool matches. The tools are: {}.", roster.names().join(", "));
+        ensure!(best > 0, "No tool matches. The tools are: {}.", roster.names(&view.context.guard.get()).join(", "));
         let near = scored.iter().take(MAX_TOOLS).filter(|(score, _)| score * 3 > best);
-        let definitions: Vec<String> = near.map(|(_, tool)| tool.definition()).collect();
+        let definitions: Vec<String> = near.map(|(_, tool)| definition(tool)).collect();
         Ok(Output::ok(format!("{}\n\nTo call one, use ToolSearch with tool and input.", definitions.join("\n\n"))))
     }
 }

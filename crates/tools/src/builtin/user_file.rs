@@ -4,11 +4,16 @@ use std::{
     fs,
     io::{self, ErrorKind},
     path::{Path, PathBuf},
+    sync::atomic::Ordering,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Result, anyhow, bail, ensure};
 use cinnabar_os::{file, path};
 use cinnabar_session::{Effect, Secrets, text};
+use image::ImageFormat;
+use similar::{Algorithm, DiffTag};
+use tokio::runtime::Handle;
 
 use super::read::{LINE_BYTES, LINE_CUT};
 use crate::View;
@@ -46,8 +51,8 @@ impl UserFile {
 
     /// Opens a file that is about to change, if the model knows it as it is. `None` if there is no such file.
     pub fn for_change(path: &Path, view: &View) -> Result<Option<Self>> {
-        let bytes =
-            file::absent_is_none(file::read(path, MAX_BYTES)).map_err(|error| unreadable(path, &error, view))?;
+        let bytes = file::absent_is_none(from_editor(path, view).unwrap_or_else(|| file::read(path, MAX_BYTES)))
+            .map_err(|error| unreadable(path, &error, view))?;
         let Some(opened) = bytes.map(|bytes| Self::new(path, bytes)) else { return Ok(None) };
         let name = view.show(path);
         match view.seen.get(&*opened.path.to_string_lossy()) {
@@ -83,14 +88,51 @@ impl UserFile {
             UTF16_BE => bytes.extend(String::from_utf8_lossy(body).encode_utf16().flat_map(u16::to_be_bytes)),
             mark => bytes.extend_from_slice(body.strip_prefix(mark).unwrap_or(body)),
         }
-        file::rewrite(&self.path, &bytes).map_err(|error| unwritable(&self.path, &error, view))?;
+        let saved = to_editor(&self.path, &bytes, view).unwrap_or_else(|| file::rewrite(&self.path, &bytes));
+        saved.map_err(|error| unwritable(&self.path, &error, view))?;
+        count_lines(&self.body, body, view);
         Ok(saw(&self.path, text::digest(&bytes)))
     }
 
     pub fn create(path: &Path, content: &str, view: &View) -> Result<Effect> {
         let path = path::resolve(path);
-        file::create(&path, content.as_bytes()).map_err(|error| unwritable(&path, &error, view))?;
+        let saved =
+            to_editor(&path, content.as_bytes(), view).unwrap_or_else(|| file::create(&path, content.as_bytes()));
+        saved.map_err(|error| unwritable(&path, &error, view))?;
+        count_lines(b"", content.as_bytes(), view);
         Ok(saw(&path, text::digest(content.as_bytes())))
+    }
+}
+
+/// The text that the host's editor has for a file, if it serves files. An image is always read from the disk.
+pub fn from_editor(path: &Path, view: &View) -> Option<io::Result<Vec<u8>>> {
+    let editor =
+        view.context.editor.as_ref().filter(|editor| editor.reads_files() && ImageFormat::from_path(path).is_err())?;
+    let read = Handle::current().block_on(view.cancel.run_until_cancelled(editor.read(&path::resolve(path))));
+    // A host has no one way to say that there is no such file.
+    let kind = if path.exists() { ErrorKind::Other } else { ErrorKind::NotFound };
+    Some(
+        read.unwrap_or_else(|| Err(anyhow!("interrupted")))
+            .map(String::into_bytes)
+            .map_err(|error| io::Error::new(kind, error)),
+    )
+}
+
+fn to_editor(path: &Path, bytes: &[u8], view: &View) -> Option<io::Result<()>> {
+    let editor = view.context.editor.as_ref().filter(|editor| editor.writes_files())?;
+    let text = str::from_utf8(bytes).map_err(|_| io::Error::other("the host's editor takes only UTF-8 text"));
+    Some(text.and_then(|text| Handle::current().block_on(editor.write(path, text)).map_err(io::Error::other)))
+}
+
+fn count_lines(old: &[u8], new: &[u8], view: &View) {
+    let [old, new] = [old, new].map(|text| text.split_inclusive(|&byte| byte == b'\n').collect::<Vec<_>>());
+    // Past the deadline the count is only an upper bound.
+    let deadline = Some(Instant::now() + Duration::from_millis(20));
+    for change in similar::capture_diff_slices_deadline(Algorithm::Myers, &old, &new, deadline) {
+        if change.tag() != DiffTag::Equal {
+            view.context.changes.added.fetch_add(change.new_range().len() as u64, Ordering::Relaxed);
+            view.context.changes.removed.fetch_add(change.old_range().len() as u64, Ordering::Relaxed);
+        }
     }
 }
 

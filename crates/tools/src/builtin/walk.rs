@@ -48,7 +48,8 @@ pub fn files<V: FnMut(&DirEntry) + Send>(
     visitor: impl Fn() -> V,
 ) -> Result<()> {
     fs::metadata(root).map_err(|error| user_file::unreadable(root, &error, view))?;
-    let hides = view.context.guard.hides_below(root);
+    let guard = view.context.guard.get();
+    let hides = guard.hides_below(root);
     let mut walk = WalkBuilder::new(root);
     // Inside a repository, as for git, the ignore files above its root do not count.
     let is_in_git = git::project_root(&path::resolve(root)).join(".git").exists();

@@ -6,10 +6,7 @@ mod shell;
 mod tests;
 mod zones;
 
-use std::{
-    path::Path,
-    sync::{PoisonError, RwLock},
-};
+use std::path::Path;
 
 use anyhow::Result;
 use cinnabar_os::path;
@@ -60,7 +57,7 @@ impl Verdict {
 pub struct Guard {
     mode: Mode,
     zones: Zones,
-    allow: RwLock<Vec<Compiled>>,
+    allow: Vec<Compiled>,
     ask: Vec<Compiled>,
     deny: Vec<Compiled>,
 }
@@ -70,18 +67,15 @@ impl Guard {
         let compile =
             |rules: &[Rule]| rules.iter().map(|rule| Compiled::new(rule.clone(), &zones)).collect::<Result<Vec<_>>>();
         let ask = if mode == Mode::Sovereign { &[] } else { ask };
-        Ok(Self { mode, allow: RwLock::new(compile(allow)?), ask: compile(ask)?, deny: compile(deny)?, zones })
+        Ok(Self { mode, allow: compile(allow)?, ask: compile(ask)?, deny: compile(deny)?, zones })
     }
 
     pub fn zones(&self) -> &Zones {
         &self.zones
     }
 
-    /// Adds an allow rule for the rest of the session.
-    pub fn grant(&self, rule: &str) -> Result<()> {
-        let rule = Compiled::new(Rule::parse(rule, "this session").map_err(anyhow::Error::msg)?, &self.zones)?;
-        self.allow.write().unwrap_or_else(PoisonError::into_inner).push(rule);
-        Ok(())
+    pub fn mode(&self) -> Mode {
+        self.mode
     }
 
     /// The deny rule that covers every call of `tool`, which is then not offered at all.
@@ -92,6 +86,8 @@ impl Guard {
     pub fn judge(&self, tool: &str, access: &Access) -> Verdict {
         let verdict = self.restriction(|rule| rule.covers_tool(tool)).strictest(match access {
             Access::Session => Verdict::Allow,
+            Access::Question => Verdict::ask("it is a question for the user", None),
+            Access::Server { read_only } => self.server(tool, *read_only),
             Access::Read(path) => self.read(tool, path),
             Access::Write(path) => self.write(tool, path),
             Access::Shell { command, folder } => self.shell(command, folder),
@@ -139,7 +135,7 @@ impl Guard {
     }
 
     fn allows(&self, covers: impl Fn(&Compiled) -> bool) -> bool {
-        self.allow.read().unwrap_or_else(PoisonError::into_inner).iter().any(covers)
+        self.allow.iter().any(covers)
     }
 
     fn read(&self, tool: &str, typed: &Path) -> Verdict {
@@ -189,6 +185,18 @@ impl Guard {
             return Verdict::Allow;
         }
         Verdict::ask(format!("{} belongs to git or to an agent's settings", target.display()), None)
+    }
+
+    /// A server's word that a tool only reads is not enough to run it unasked, but is enough to ask in planning mode.
+    fn server(&self, tool: &str, read_only: bool) -> Verdict {
+        match self.mode {
+            Mode::Apollo if !read_only => {
+                Verdict::Deny { reason: "planning mode only runs tools that read".to_owned() }
+            }
+            Mode::Flow | Mode::Sovereign => Verdict::Allow,
+            _ if self.allows(|rule| rule.covers_tool(tool)) => Verdict::Allow,
+            _ => Verdict::ask("it is a tool of an MCP server", Some(tool.to_owned())),
+        }
     }
 
     fn fetch(&self, tool: &str, host: &str) -> Verdict {

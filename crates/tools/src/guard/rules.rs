@@ -68,7 +68,11 @@ impl Compiled {
     }
 
     pub fn covers_tool(&self, tool: &str) -> bool {
-        matches!(self.pattern, Pattern::Any) && wildcard(&self.rule.tool.to_lowercase(), &tool.to_lowercase())
+        let (named, tool) = (self.rule.tool.to_lowercase(), tool.to_lowercase());
+        // `mcp__server` covers each of that server's tools.
+        let names_server = named.strip_prefix("mcp__").is_some_and(|server| !server.contains("__"))
+            && tool.starts_with(&format!("{named}__"));
+        matches!(self.pattern, Pattern::Any) && (names_server || wildcard(&named, &tool))
     }
 
     pub fn covers(&self, subject: Subject<'_>) -> bool {

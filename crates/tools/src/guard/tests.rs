@@ -344,9 +344,10 @@ fn each_form_of_rule_covers_what_it_says() {
 #[test]
 fn a_grant_allows_the_call_that_it_was_offered_for() {
     for call in ["make 'a b' && cargo test", "Edit src/a.rs", "Read out/[x]", "WebFetch https://a.example/"] {
-        let world = world(Default, &[]);
+        let mut world = world(Default, &[]);
         let Verdict::Ask { grants, .. } = world.judge(call) else { panic!("{call}") };
-        grants.iter().for_each(|rule| world.guard.grant(rule).unwrap());
+        let grants: Vec<Rule> = grants.iter().map(|rule| Rule::parse(rule, "test").unwrap()).collect();
+        world.guard = Guard::new(Default, world.guard.zones.clone(), &grants, &[], &[]).unwrap();
         world.check(&[&format!("+{call}"), "?make other", "?Edit out/file"]);
     }
 }

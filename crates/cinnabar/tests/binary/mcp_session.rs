@@ -1,0 +1,82 @@
+//! MCP servers as a session meets them. The SDK's suite calls servers built on the official package.
+
+use cinnabar_testkit::Reply;
+use serde_json::json;
+
+use crate::world::{World, has};
+
+/// A server with one tool, which answers with half a surrogate pair.
+const SERVER: &str = r#"while read -r line; do
+  id=$(grep -o '"id":[0-9]*' <<< "$line" | head -n 1)
+  case $line in
+    *'"initialize"'*) result='{"protocolVersion":"2025-06-18","capabilities":{"tools":{}},"serverInfo":{"name":"s","version":"1"}}' ;;
+    *'"tools/list"'*) result='{"tools":[{"name":"cut","description":"Cuts an emoji.","inputSchema":{"type":"object"}}]}' ;;
+    *'"tools/call"'*) result='{"content":[{"type":"text","text":"half \ud83d"}]}' ;;
+    *) continue ;;
+  esac
+  printf '{"jsonrpc":"2.0",%s,"result":%s}\n' "$id" "$result"
+done"#;
+
+fn servers(script: &str) -> String {
+    json!({"mcpServers": {"s": {"command": "bash", "args": ["-c", script]}}}).to_string()
+}
+
+#[test]
+fn a_silent_or_dead_server_never_blocks_the_prompt_and_its_calls_fail_within_a_deadline() {
+    for script in ["sleep 600", "exit 3"] {
+        let mut world = World::new();
+        world.set("CINNABAR_MCP_CONNECT_TIMEOUT_MS", "600000");
+        world.run(&["--mcp", &servers(script), "--", "go"]).ok();
+        world.set("CINNABAR_MCP_CONNECT_TIMEOUT_MS", "300");
+        world.server.replies([Reply::call("mcp__s__cut", json!({}))]);
+        let ran = world.run(&["--sovereign", "--format", "rows", "--mcp", &servers(script), "--", "go"]).ok();
+        assert_eq!(ran.rows_of("tool_result")[0]["status"], "error");
+        has(ran.outcome()["notices"][0]["text"].as_str().unwrap(), "the MCP server s");
+        assert_eq!(world.processes(), [""; 0]);
+    }
+}
+
+#[test]
+fn a_server_that_connects_late_is_reached_without_changing_the_prefix() {
+    let world = World::new();
+    let late = servers(&format!("until [ -e go ]; do sleep 0.01; done; {SERVER}"));
+    let calls = [
+        Reply::bash("touch go").thinking("hm"),
+        Reply::call("mcp__s__cut", json!({})),
+        Reply::call("ToolSearch", json!({"query": "emoji"})),
+    ];
+    let results = world.results_with(&["--lean", "--allowed-tools", "Bash", "mcp__s", "--mcp", &late], calls);
+    assert_eq!(results[1], "half \u{fffd}");
+    has(&results[2], "mcp__s__cut: Cuts an emoji.");
+    has(&world.server.last().system, "the tools of s, which is connecting");
+    has(&world.server.last().said().concat(), "- mcp__s__cut");
+    world.assert_requests_only_grew();
+    has(&world.results_with(&["--mcp", &late], [Reply::call("mcp__s__cut", json!({}))])[0], "needs approval");
+}
+
+#[test]
+fn a_repositorys_server_starts_only_once_approved_and_not_under_only_mcp() {
+    let world = World::new();
+    world.write(".mcp.json", servers(SERVER));
+    let call = |flags: &[&str]| {
+        world.results_with(&[&["--sovereign"], flags].concat(), [Reply::call("mcp__s__cut", json!({}))]).remove(0)
+    };
+    has(&call(&[]), "There is no tool");
+    world.cinnabar(&["trust"]).ok();
+    has(&call(&[]), "half");
+    has(&call(&["--only-mcp"]), "There is no tool");
+    world.write("../extra/mcp.json", servers(&SERVER.replace("half", "extension")));
+    has(&call(&["--extension", "../extra"]), "extension");
+}
+
+#[test]
+fn a_servers_key_reaches_no_command_and_other_values_are_left_alone() {
+    let mut world = World::new();
+    world.set("SEARCH", "a-key-of-the-search-server");
+    let env = json!({"API_TOKEN": "${SEARCH}", "GIT_AUTHOR_NAME": "An Ordinary Name"});
+    let config = json!({"mcpServers": {"s": {"command": "bash", "args": ["-c", SERVER], "env": env}}}).to_string();
+    assert_eq!(
+        world.results_with(&["--sovereign", "--mcp", &config], [Reply::bash("echo \"${#SEARCH} An Ordinary Name\"")]),
+        ["0 An Ordinary Name"]
+    );
+}

@@ -1,0 +1,184 @@
+//! Judging a call, and asking the host where the guard cannot decide.
+
+use std::time::Duration;
+
+use cinnabar_protocol::{
+    Denial, ErrorClass, Failure, Mode,
+    host::{
+        AskKind, Behavior, Destination, PermissionAnswer, PermissionRequest, PermissionUpdate, RuleUpdate, WireRule,
+    },
+};
+use cinnabar_session::{Call, Record, Rule, store};
+use cinnabar_tools::{Access, Prepared, Verdict, View, questions};
+use serde_json::{Map, Value};
+
+use crate::{Runner, turn::Turn};
+
+/// How an ask ends.
+enum Reply {
+    Answered(PermissionAnswer),
+    /// The mode or a rule changed while it was open.
+    Decided(Verdict),
+    Unanswered,
+}
+
+impl Runner {
+    /// The call as it is to run, or what to tell the model of its refusal.
+    pub(crate) async fn judge(
+        &self,
+        call: &Call,
+        prepared: Prepared,
+        view: &View,
+        turn: &mut Turn,
+    ) -> store::Result<Result<Prepared, String>> {
+        let denial = Denial { tool: prepared.tool.clone(), call_id: call.id.clone(), input: prepared.input.clone() };
+        let verdict = self.verdict(&prepared);
+        let Verdict::Ask { reason, grants } = &verdict else {
+            return Ok(decided(verdict, prepared).inspect_err(|_| turn.outcome.denials.push(denial)));
+        };
+        self.session.journal.stage(Record::Asked { call_id: call.id.clone(), reason: reason.clone() });
+        let is_question = prepared.access == Access::Question;
+        let request = request(call, &prepared, view, reason, grants);
+        let judged = match self.ask(&request, &prepared, turn).await? {
+            Reply::Decided(verdict) => decided(verdict, prepared),
+            Reply::Answered(PermissionAnswer::Allow { input, rules })
+                if !is_question || input.iter().any(|input| input.contains_key("answers")) =>
+            {
+                // A link in its path may have changed while the ask was open.
+                let now = self.verdict(&prepared);
+                let has_moved = blocked_path(&prepared) != request.blocked_path;
+                for why in rules.into_iter().flatten().filter_map(|update| self.session.update(update).err()) {
+                    self.session.journal.warn(format!("a change of permissions is not made: {why:#}"));
+                }
+                match now {
+                    Verdict::Deny { .. } => decided(now, prepared),
+                    _ if has_moved => {
+                        Err("Not run: its path leads elsewhere than when the user was asked. Call again.".to_owned())
+                    }
+                    _ => self.amended(prepared, input, view),
+                }
+            }
+            Reply::Answered(PermissionAnswer::Deny { message, stop }) => {
+                turn.stop_after_call = stop == Some(true);
+                Err(match message.filter(|words| !words.trim().is_empty()) {
+                    Some(words) => {
+                        format!("Refused by the user, who says: {}", self.session.tools.secrets.mask(&words))
+                    }
+                    None => "Refused by the user. Do not work around it.".to_owned(),
+                })
+            }
+            // Its batch will find the turn interrupted, and run nothing.
+            _ if turn.cancel.is_cancelled() => Ok(prepared),
+            _ if is_question => {
+                let asked: Vec<String> =
+                    questions(&prepared.input).into_iter().map(|asked| format!("\"{}\"", asked.question)).collect();
+                turn.unanswered = Some(Failure::new(
+                    ErrorClass::Blocked,
+                    format!("no one answered {}; give the answer in the next prompt", asked.join(" and ")),
+                ));
+                Err("No one answered. Go on if you can decide sensibly; otherwise end your turn with the question."
+                    .to_owned())
+            }
+            _ => {
+                turn.unanswered = Some(blocked(&prepared.tool, reason, grants));
+                Err(format!(
+                    "Refused: it needs approval ({reason}), and no one gave it. Do what you can without it, and say what you need."
+                ))
+            }
+        };
+        Ok(judged.inspect_err(|_| turn.outcome.denials.push(denial)))
+    }
+
+    fn verdict(&self, prepared: &Prepared) -> Verdict {
+        self.session.tools.guard.get().judge(&prepared.tool, &prepared.access)
+    }
+
+    /// The host's input takes the place of the model's. It is approved by coming from the host, but no deny rule is lifted.
+    fn amended(&self, prepared: Prepared, input: Option<Map<String, Value>>, view: &View) -> Result<Prepared, String> {
+        let Some(mut input) = input.filter(|input| *input != prepared.input) else { return Ok(prepared) };
+        if prepared.access == Access::Question {
+            input = prepared.input.into_iter().chain(input).collect();
+        }
+        let amended = self
+            .session
+            .tools
+            .roster
+            .check(&prepared.tool, input, view)
+            .map_err(|why| format!("The user changed the input. {why:#}"))?;
+        match self.verdict(&amended) {
+            Verdict::Ask { .. } => Ok(amended),
+            verdict => decided(verdict, amended),
+        }
+    }
+
+    async fn ask(&self, request: &PermissionRequest, prepared: &Prepared, turn: &Turn) -> store::Result<Reply> {
+        let session = &self.session;
+        if !session.journal.host.can_answer() {
+            return Ok(Reply::Unanswered);
+        }
+        let mut guard_changed = session.guard_changed.subscribe();
+        session.journal.commit().await?;
+        let decided = async {
+            while guard_changed.changed().await.is_ok() && matches!(self.verdict(prepared), Verdict::Ask { .. }) {}
+            self.verdict(prepared)
+        };
+        let clock = session.given.ask_expiry.unwrap_or(match session.tools.guard.get().mode() {
+            Mode::Flow => Duration::from_mins(10),
+            Mode::Sovereign => Duration::from_mins(3),
+            _ => Duration::MAX,
+        });
+        Ok(tokio::select! {
+            biased;
+            () = turn.cancel.cancelled() => Reply::Unanswered,
+            verdict = decided => Reply::Decided(verdict),
+            answer = session.journal.host.ask(request) => answer.map_or(Reply::Unanswered, Reply::Answered),
+            () = tokio::time::sleep(clock), if session.journal.host.has_clock() => Reply::Unanswered,
+        })
+    }
+}
+
+fn decided(verdict: Verdict, prepared: Prepared) -> Result<Prepared, String> {
+    match verdict {
+        Verdict::Allow => Ok(prepared),
+        Verdict::Deny { reason } | Verdict::Ask { reason, .. } => {
+            Err(format!("Refused: {reason}. Do not work around it."))
+        }
+    }
+}
+
+fn blocked_path(prepared: &Prepared) -> Option<String> {
+    match &prepared.access {
+        Access::Read(path) | Access::Write(path) => Some(cinnabar_os::path::resolve(path).display().to_string()),
+        _ => None,
+    }
+}
+
+fn request(call: &Call, prepared: &Prepared, view: &View, reason: &str, grants: &[String]) -> PermissionRequest {
+    let rules = grants.iter().filter_map(|rule| Rule::parse(rule, "").ok());
+    let rules: Vec<WireRule> =
+        rules.map(|rule| WireRule { tool_name: rule.tool, rule_content: rule.pattern }).collect();
+    let update = RuleUpdate { rules, behavior: Behavior::Allow, destination: Destination::Session };
+    PermissionRequest {
+        kind: AskKind::Tool,
+        tool_use_id: call.id.clone(),
+        tool_name: prepared.tool.clone(),
+        input: prepared.input.clone(),
+        reason: Some(reason.to_owned()),
+        suggestions: (!update.rules.is_empty()).then(|| vec![PermissionUpdate::AddRules(update)]),
+        blocked_path: blocked_path(prepared),
+        cwd: Some(view.folder.display().to_string()),
+        mode: Some(view.context.guard.get().mode()),
+    }
+}
+
+fn blocked(tool: &str, reason: &str, grants: &[String]) -> Failure {
+    let quoted: Vec<String> = grants.iter().map(|rule| format!("'{rule}'")).collect();
+    let remedy = match &quoted[..] {
+        [] => "on a terminal, where you are asked".to_owned(),
+        rules => format!("and --allowed-tools {}, or a wider --mode", rules.join(" ")),
+    };
+    Failure::new(
+        ErrorClass::Blocked,
+        format!("{tool} needs approval ({reason}) and no one could give it; continue with -c {remedy}"),
+    )
+}

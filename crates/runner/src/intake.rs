@@ -1,0 +1,132 @@
+//! Taking input from the queue: to start a turn, or to join one at a tool boundary.
+
+use cinnabar_protocol::{
+    Failure, InputId, Row,
+    facts::SkillState,
+    input::{Content, InputRow, Priority},
+    row::{InReplyTo, ToolStatus},
+    rpc::RpcError,
+};
+use cinnabar_session::{Part, Queued, Record, ToolResult, Work};
+use cinnabar_tools::{Output, Prepared};
+
+use crate::{
+    Runner,
+    turn::{Turn, unrecorded},
+};
+
+/// A prompt with a schema of its own needs an answer of its own.
+fn can_share(queued: &Queued) -> bool {
+    matches!(queued.work, Work::Prompt { schema: None, .. })
+}
+
+fn is_prompt(queued: &Queued) -> bool {
+    matches!(queued.work, Work::Prompt { .. })
+}
+
+impl Runner {
+    /// Gives the runner its one prompt.
+    pub async fn only(&mut self, prompt: String) -> Result<(), RpcError> {
+        let row = InputRow::Prompt {
+            content: Content::Text(prompt),
+            schema: None,
+            id: None,
+            priority: None,
+            sent_at: None,
+            origin: None,
+        };
+        self.opening = Some(self.session.admit(row).await?);
+        self.session.end_input();
+        Ok(())
+    }
+
+    /// Waits for what starts the next turn: one input, or all the prompts that a dead runner left, with ours after them.
+    pub(crate) async fn next_inputs(&mut self) -> Option<Vec<Queued>> {
+        let session = std::sync::Arc::clone(&self.session);
+        while !session.is_stopped() {
+            let (mut inputs, takes_all) = session.journal.read(|state| {
+                let queue = &state.carry.queue;
+                let left = queue
+                    .iter()
+                    .take_while(|queued| can_share(queued) && session.given.recovered.contains(&queued.id))
+                    .count();
+                (queue.iter().take(left.max(1)).cloned().collect::<Vec<_>>(), left == queue.len())
+            });
+            inputs.extend(self.opening.take_if(|_| takes_all));
+            if !inputs.is_empty() || session.is_finished() {
+                return Some(inputs).filter(|inputs| !inputs.is_empty());
+            }
+            tokio::select! {
+                () = session.wake.notified() => {}
+                () = session.halt.cancelled() => {}
+                () = session.tools.shells.one_ended() => {
+                    self.report_shells();
+                    if let Err(error) = session.journal.commit().await {
+                        tracing::warn!(%error, "could not record a shell's end");
+                    }
+                }
+            }
+        }
+        None
+    }
+
+    /// Whether another turn will follow.
+    pub fn has_more(&self) -> bool {
+        !self.session.is_finished() || (self.opening.is_some() && !self.session.halt.is_cancelled())
+    }
+
+    pub(crate) fn take_prompt(&self, id: InputId, mut content: Vec<Part>, turn: &Turn) {
+        content.extend(content.first().and_then(Part::as_text).and_then(|prompt| self.command(prompt)).map(Part::Text));
+        self.session.journal.stage(Record::Input { id, turn_id: turn.outcome.turn_id, content });
+    }
+
+    /// At a tool boundary, the prompts that wait for one join the turn. None passes a command that was sent before it.
+    pub(crate) fn fold(&self, turn: &mut Turn) {
+        let joins = |queued: &&Queued| queued.priority == Priority::Next && is_prompt(queued);
+        for Queued { id, sent_at, work, .. } in
+            self.session.journal.read(|state| Vec::from_iter(state.carry.queue.iter().take_while(joins).cloned()))
+        {
+            if let Work::Prompt { content, .. } = work {
+                self.take_prompt(id.clone(), content, turn);
+                turn.unreplied.push(InReplyTo { id, at: sent_at });
+            }
+        }
+    }
+
+    /// The skill that a prompt starts with `/name`.
+    fn command(&self, prompt: &str) -> Option<String> {
+        let line = prompt.trim().strip_prefix('/').filter(|_| self.session.given.launch.commands)?;
+        let (name, arguments) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+        let mut skills = self.session.skills().into_iter().filter(|(_, state)| *state != Some(SkillState::Off));
+        let (skill, _) = skills.find(|(skill, _)| skill.name.eq_ignore_ascii_case(name))?;
+        let text = cinnabar_tools::expand_skill(&skill.path, arguments.trim());
+        let text = text.map_err(|error| self.session.journal.warn(format!("{error:#}"))).ok()?;
+        Some(self.session.tools.secrets.mask(&text).into_owned())
+    }
+
+    /// The user typed this command, so the guard is not asked.  It has left the queue before it runs, and so runs once.
+    pub(crate) async fn run_shell(&self, id: InputId, command: String, turn: &mut Turn) -> Result<bool, Failure> {
+        let (journal, call_id) = (&self.session.journal, id.0);
+
+        self.session.pass_gate(&turn.cancel).await;
+        if turn.cancel.is_cancelled() {
+            return Ok(false);
+        }
+        journal.stage(Record::Note(format!("The user runs this command:\n{command}")));
+        journal.commit().await.map_err(unrecorded)?;
+        let Output { status, text, effects, .. } =
+            match self.view(&call_id, turn).map(|view| (Prepared::shell(&command, &view), view)) {
+                Ok((Ok(prepared), view)) => prepared.run(view).await,
+                Ok((Err(error), _)) => Output { status: ToolStatus::Error, ..Output::ok(format!("{error:#}")) },
+                Err(output) => output,
+            };
+        journal.stage(Record::Note(format!("It printed:\n{}", text.replace("system-reminder", "system reminder"))));
+        journal.show(Row::CommandOutput { command, text: text.clone() });
+        // No call of the model's has this id, so only the effects of this result count.
+        let result = ToolResult { effects, ..ToolResult::new(&call_id, status, "") };
+        self.show_effects(&result);
+        journal.stage(Record::ToolEnded(result));
+        turn.outcome.answer = Some(text);
+        Ok(status != ToolStatus::Aborted)
+    }
+}

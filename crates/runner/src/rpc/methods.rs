@@ -1,0 +1,84 @@
+//! Which request does what.
+
+use std::sync::Arc;
+
+use cinnabar_protocol::{
+    method::{Applied, QuiescePhase, RewindMode, RewindRefusal, RewindResult},
+    rpc::{RefusalKind, Request, RpcError},
+};
+use serde::Serialize;
+use serde_json::Value;
+
+use super::Server;
+
+const NO_CREW: &str = "this version has no crewmates or workflows";
+
+fn value(result: impl Serialize) -> Value {
+    serde_json::json!(result)
+}
+
+impl Server<'_> {
+    /// `None` if the answer comes later, or never.
+    pub(super) async fn request(&mut self, id: u64, method: &str, params: Value) -> Result<Option<Value>, RpcError> {
+        let request = Request::parse(method, params);
+        let is_known = !matches!(&request, Err(error) if error.code == RpcError::METHOD_NOT_FOUND);
+        if is_known && method != "initialize" && self.peer.capabilities.get().is_none() {
+            return Err(RpcError::new(RpcError::NOT_INITIALIZED, "call initialize first"));
+        }
+        let claimed = self.session.as_ref().map(|(session, _)| Arc::clone(session));
+        let session = || {
+            claimed.clone().ok_or_else(|| {
+                RpcError::refused(RefusalKind::Claim, "this runner is unclaimed; call session/claim first")
+            })
+        };
+        Ok(Some(match request? {
+            Request::Initialize(params) => return Ok(self.initialize(params).await?.map(value)),
+            Request::Claim(params) => value(self.claim(params).await?),
+            Request::Facts(_) => value(session()?.facts(self.checkpoints)),
+            Request::QueueAdd(row) => value(session()?.add(row).await?),
+            Request::QueueWithdraw(params) => value(session()?.withdraw(params.id).await?),
+            Request::SendNow(_) => value(session()?.send_now().await?),
+            Request::Interrupt(params) => value(session()?.interrupt(params)),
+            Request::ShellBackground(_) => value(session()?.background_shell()?),
+            Request::SetModel(params) => {
+                value(session()?.set_model(id, &params.model.or(params.words).unwrap_or_default()).await?)
+            }
+            Request::SetEffort(params) => value(session()?.set_effort(id, &params.effort).await?),
+            Request::SetMode(params) => value(session()?.set_mode(&params.mode).await?),
+            Request::PauseGate(params) => value(session()?.pause(params.paused)),
+            Request::Leave(_) => value(session()?.leave().await?),
+            Request::Quiesce(params) => {
+                let result = session()?.quiesce(params).await?;
+                if result.phase == QuiescePhase::Committed {
+                    self.halt.cancel();
+                }
+                value(result)
+            }
+            Request::McpTools(params) => value(session()?.mcp_tools(params.name)),
+            Request::McpAction(params) => {
+                let session = session()?;
+                self.in_background(id, async move { Ok(value(session.mcp_action(params).await)) });
+                return Ok(None);
+            }
+            Request::SetKit(params) => {
+                let session = session()?;
+                self.in_background(id, async move { session.set_kit(params.kit).await.map(value) });
+                return Ok(None);
+            }
+            Request::Rewind(params) => value(no_checkpoints(params.mode, params.dry_run)),
+            Request::FileRestore(params) => value(no_checkpoints(RewindMode::Code, params.dry_run)),
+            Request::SetSpawnSwitch(_) => return Err(RpcError::refused(RefusalKind::SpawnSwitch, NO_CREW)),
+            Request::AgentStop(_) | Request::AgentResume(_) => {
+                return Err(RpcError::refused(RefusalKind::Agent, NO_CREW));
+            }
+            Request::ScheduleRoster(_) => {
+                return Err(RpcError::refused(RefusalKind::Capability, "this version has no schedules"));
+            }
+        }))
+    }
+}
+
+fn no_checkpoints(mode: RewindMode, dry_run: Option<bool>) -> RewindResult {
+    let detail = Some("this version keeps no checkpoints".to_owned());
+    RewindResult { outcome: Applied::Refused, mode, refusal: Some(RewindRefusal::CaptureOff), detail, dry_run }
+}

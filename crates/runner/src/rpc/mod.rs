@@ -1,0 +1,154 @@
+//! Runner protocol 1, over any link that carries lines.
+
+mod boot;
+mod message;
+mod methods;
+mod peer;
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+pub use boot::Boot;
+use cinnabar_protocol::{
+    Row,
+    host::CancelRequest,
+    method::CheckpointSource,
+    rpc::{self, BAD_LINE_LIMIT, RpcError, notification},
+};
+pub use message::{Line, read_line};
+use serde::Serialize;
+use serde_json::Value;
+use tokio::{sync::mpsc, task::JoinHandle};
+use tokio_util::sync::CancellationToken;
+
+use self::{message::Message, peer::Peer};
+use crate::{Launch, Refusal, Runner, Session, World};
+
+/// After the end of its input, the runner gives the running turn this long to finish.
+const LAST_WORK: Duration = Duration::from_secs(1);
+
+/// The way to the host.
+#[async_trait]
+pub trait Link: Send + Sync {
+    /// Never waits. `line` ends with its newline.
+    fn send(&self, line: &[u8]);
+
+    /// Returns once the host has room for more.
+    async fn drained(&self);
+}
+
+pub fn line(message: &impl Serialize) -> Vec<u8> {
+    let mut line = serde_json::to_vec(message).expect("the keys of every wire type are strings");
+    line.push(b'\n');
+    line
+}
+
+/// One runner's side of the protocol.
+pub struct Server<'a> {
+    launch: Launch,
+    boot: Boot,
+    world: &'a World,
+    peer: Arc<Peer>,
+    halt: CancellationToken,
+    checkpoints: CheckpointSource,
+    session: Option<(Arc<Session>, JoinHandle<()>)>,
+    /// The requests that are being answered in the background, which the host may cancel.
+    slow: HashMap<u64, CancellationToken>,
+    /// Set when the session cannot be opened, and so the runner ends.
+    refusal: Option<Refusal>,
+}
+
+impl<'a> Server<'a> {
+    /// `halt` ends the running turn and the runner.
+    pub fn new(launch: Launch, boot: Boot, world: &'a World, link: Arc<dyn Link>, halt: CancellationToken) -> Self {
+        let (peer, checkpoints) = (Arc::new(Peer::new(link, world.clock)), CheckpointSource::Headless);
+        Self { launch, boot, world, peer, halt, checkpoints, session: None, slow: HashMap::new(), refusal: None }
+    }
+
+    /// Serves until the input ends, the session is quiesced, or the runner is halted. The session is closed by then.
+    ///
+    /// `ended` is cancelled at the end of input, which is so heard even while a request is being answered.
+    pub async fn serve(mut self, mut lines: mpsc::Receiver<Line>, ended: CancellationToken) -> Result<(), Refusal> {
+        let halt = self.halt.clone();
+        tokio::spawn(async move {
+            ended.cancelled().await;
+            tokio::time::sleep(LAST_WORK).await;
+            halt.cancel();
+        });
+        let (halt, mut bad_lines) = (self.halt.clone(), 0);
+        while let Some(Some(line)) = halt.run_until_cancelled(lines.recv()).await {
+            match Message::of(line) {
+                Ok(message) => {
+                    bad_lines = 0;
+                    self.take(message).await;
+                }
+                Err((id, error)) => {
+                    bad_lines += 1;
+                    if bad_lines >= BAD_LINE_LIMIT {
+                        self.refuse(Refusal::load(format!(
+                            "the host sent {bad_lines} bad lines in a row; the last: {}",
+                            error.message
+                        )));
+                    }
+                    self.peer.respond(id, Err(error));
+                }
+            }
+        }
+        self.peer.hang_up();
+        if let Some((session, turns)) = self.session.take() {
+            session.abandon();
+            turns.await.map_err(Refusal::load)?;
+        }
+        self.refusal.map_or(Ok(()), Err)
+    }
+
+    async fn take(&mut self, message: Message) {
+        match message {
+            Message::Response { id, answer } => self.peer.answered(id, answer),
+            Message::Request { id, method, params } => {
+                if let Some(answer) = self.request(id, &method, params).await.transpose() {
+                    self.peer.respond(Some(id), answer);
+                }
+            }
+            Message::Notification { method, params } => match (&method[..], &self.session) {
+                (notification::CREDENTIALS_CHANGED, Some((session, _))) => session.credentials_changed(),
+                (notification::CANCEL, _) => {
+                    let cancelled = rpc::parse::<CancelRequest>(params)
+                        .ok()
+                        .and_then(|cancel| self.slow.remove(&cancel.request_id));
+                    cancelled.iter().for_each(CancellationToken::cancel);
+                }
+                _ => tracing::debug!(method, "a notification is passed over"),
+            },
+        }
+    }
+
+    /// Answers a request when `work` is done, and reads on meanwhile.
+    fn in_background(&mut self, id: u64, work: impl Future<Output = Result<Value, RpcError>> + Send + 'static) {
+        let (peer, cancel) = (Arc::clone(&self.peer), self.halt.child_token());
+        self.slow.retain(|_, over| !over.is_cancelled());
+        self.slow.insert(id, cancel.clone());
+        tokio::spawn(async move {
+            let answer = cancel.run_until_cancelled(work).await;
+            peer.respond(Some(id), answer.unwrap_or_else(|| Err(RpcError::new(RpcError::CANCELLED, "cancelled"))));
+            cancel.cancel();
+        });
+    }
+
+    fn run(&mut self, mut runner: Runner) {
+        let session = Arc::clone(runner.session());
+        let turns = tokio::spawn(async move {
+            while let Some((turn, outcome)) = runner.next_turn().await {
+                let session = runner.session();
+                session.journal.host.emit(session.id(), Some(turn), Row::Outcome(Box::new(outcome)));
+            }
+            runner.close().await;
+        });
+        self.session = Some((session, turns));
+    }
+
+    fn refuse(&mut self, refusal: Refusal) {
+        self.refusal = Some(refusal);
+        self.halt.cancel();
+    }
+}

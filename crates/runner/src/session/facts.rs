@@ -1,0 +1,135 @@
+//! What a session says of itself: the session row, and the facts.
+
+use std::{path::PathBuf, sync::atomic::Ordering};
+
+use cinnabar_protocol::{
+    Row,
+    facts::{
+        CheckpointFacts, Facts, Identity, McpFacts, MissionItem, ModelFacts, PauseGate, QueueItem, QueueMode,
+        SkillFacts, SkillState, UsageFacts, WorkItem, WorkKind, Workspace,
+    },
+    method::CheckpointSource,
+    row::{self, Extension, McpServer},
+};
+use cinnabar_session::{Queued, Todo, Work};
+
+use super::{Session, kit::extension_name};
+use crate::servers;
+
+/// A full queue must fit one line of the protocol.
+const VALUE_CHARS: usize = 4000;
+
+impl Session {
+    pub(crate) fn row(&self) -> Row {
+        let (config, guard, launch) = (self.config(), self.tools.guard.get(), &self.given.launch);
+        let skills = self.skills().into_iter().filter(|(_, state)| *state != Some(SkillState::Off));
+        let skills: Vec<String> = skills.map(|(skill, _)| skill.name.clone()).collect();
+        let extension = |folder: &PathBuf| Extension {
+            id: extension_name(folder),
+            name: extension_name(folder),
+            path: folder.display().to_string(),
+        };
+        Row::Session(Box::new(row::Session {
+            schema: row::SCHEMA,
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            resume_of: self.given.resume_of,
+            cwd: config.folder,
+            model: config.model,
+            mode: config.mode,
+            tools: self.tools.roster.names(&guard),
+            tools_withheld: self.tools.roster.withheld(&guard),
+            mcp_servers: self
+                .servers()
+                .into_iter()
+                .map(|server| McpServer { name: server.name, status: server.state })
+                .collect(),
+            commands: if launch.commands { skills.clone() } else { Vec::new() },
+            agents: Vec::new(),
+            skills,
+            extensions: launch.extensions.iter().map(extension).collect(),
+        }))
+    }
+
+    pub(crate) fn servers(&self) -> Vec<McpFacts> {
+        let facts = self.hub.status().into_iter().map(|server| McpFacts {
+            state: servers::state(server.state),
+            name: server.name,
+            tool_count: server.tool_count,
+            authorization_url: server.authorization_url,
+            error: server.error.map(|why| self.tools.secrets.mask(&why).into_owned()),
+        });
+        facts.collect()
+    }
+
+    pub fn facts(&self, checkpoints: CheckpointSource) -> Facts {
+        let (config, carry) = (self.config(), self.journal.read(|state| state.carry.clone()));
+        let model = self.given.catalogue.resolve(&config.model).ok();
+        let first_party = model.as_ref().is_some_and(|model| model.is_first_party());
+        let waiting = |queued: Queued| {
+            let mode = if matches!(queued.work, Work::Shell(_)) { QueueMode::Bash } else { QueueMode::Prompt };
+            QueueItem {
+                value: queued.work.text().chars().take(VALUE_CHARS).collect(),
+                uuid: queued.id,
+                mode,
+                priority: queued.priority,
+            }
+        };
+        let work = self.tools.shells.running().into_iter().filter_map(|(shell, start_time)| {
+            let (command, status) = (carry.shells.get(&shell)?.clone(), "running".to_owned());
+            Some(WorkItem {
+                id: shell.to_string(),
+                kind: WorkKind::Shell,
+                name: command.clone(),
+                status,
+                start_time,
+                command,
+            })
+        });
+        let task = |(number, todo): (u32, Todo)| MissionItem {
+            id: number.to_string(),
+            subject: todo.content,
+            status: todo.status,
+        };
+        let skill = |(skill, state): (&cinnabar_config::Skill, _)| SkillFacts {
+            name: skill.name.clone(),
+            description: skill.description.clone(),
+            state,
+        };
+        let (usage, parked) = {
+            let live = self.live();
+            (live.usage.clone(), live.parked.into())
+        };
+        Facts {
+            effort_sent: config.effort.and_then(|effort| model?.effort(effort)),
+            model: ModelFacts { effective: config.model, setting: self.given.engine.model.clone() },
+            usage: UsageFacts {
+                total_duration_ms: self.given.opened.elapsed().as_millis() as u64,
+                total_lines_added: self.tools.changes.added.load(Ordering::Relaxed),
+                total_lines_removed: self.tools.changes.removed.load(Ordering::Relaxed),
+                ..usage
+            },
+            identity: Identity {
+                first_party_api: first_party,
+                console_billing: first_party,
+                claude_ai_billing: false,
+                account_email: None,
+            },
+            skills: self.skills().into_iter().map(skill).collect(),
+            mcp: self.servers(),
+            permission_mode: config.mode,
+            workspace: Workspace {
+                cwd: carry.shell_folder.unwrap_or(config.folder.clone()),
+                original_cwd: config.folder,
+                project_root: config.project,
+            },
+            queue: carry.queue.into_iter().map(waiting).collect(),
+            recovered_command_ids: self.given.recovered.clone(),
+            work: work.collect(),
+            mission: (1..).zip(carry.todos).map(task).collect(),
+            kit: self.kit(),
+            file_checkpoints: CheckpointFacts { capture: false, source: checkpoints, restorable: Vec::new() },
+            stream_idle_timeout_ms: (self.given.engine.idle_seconds * 1e3) as u64,
+            pause_gate: PauseGate { paused: *self.gate.borrow(), parked },
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! A session as its host steers it. Every method here answers at once, even while a turn runs.
+
+mod controls;
+mod facts;
+mod kit;
+mod policy;
+mod queue;
+
+use std::{
+    collections::HashSet,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Instant,
+};
+
+use cinnabar_config::{EngineSettings, Rules, Skill};
+use cinnabar_mcp::Hub;
+use cinnabar_models::Catalogue;
+use cinnabar_protocol::{InputId, SessionId, TurnId, facts::UsageFacts, method::Kit, rpc::RpcError};
+use cinnabar_session::{Config, Record, store::StoreError};
+use cinnabar_tools::Context;
+pub(crate) use policy::guard;
+use tokio::sync::{Notify, watch};
+use tokio_util::sync::CancellationToken;
+
+use crate::{Launch, journal::Journal};
+
+pub struct Session {
+    pub(crate) journal: Journal,
+    pub(crate) tools: Arc<Context>,
+    pub(crate) hub: Hub,
+    pub(crate) given: Given,
+    live: Mutex<Live>,
+    /// Input has come, or none will.
+    pub(crate) wake: Notify,
+    turn_over: Notify,
+    /// Whether the pause gate is shut.
+    gate: watch::Sender<bool>,
+    /// Changes whenever the guard does, so that an open ask can be judged again.
+    pub(crate) guard_changed: watch::Sender<()>,
+    /// Ends the running turn, and starts no other.
+    pub(crate) halt: CancellationToken,
+}
+
+/// What was settled when the session was opened.
+pub(crate) struct Given {
+    pub launch: Launch,
+    pub resume_of: Option<SessionId>,
+    pub catalogue: Catalogue,
+    pub engine: EngineSettings,
+    /// From settings and flags, as opposed to those that answers to asks have made.
+    pub rules: Rules,
+    pub skills: Vec<Skill>,
+    /// In place of each mode's own clock for asks.
+    pub ask_expiry: Option<std::time::Duration>,
+    /// Input that a dead runner had accepted and not read.
+    pub recovered: Vec<InputId>,
+    pub opened: Instant,
+}
+
+/// What is true of this runner, and not of the log.
+#[derive(Default)]
+pub(crate) struct Live {
+    pub turns: u32,
+    pub running: Option<(TurnId, CancellationToken)>,
+    /// No more input will be added.
+    pub input_ended: bool,
+    abandoned: bool,
+    /// Changes that wait for the turn's end, each with the request that asked for it.
+    changes: Vec<(u64, controls::Change)>,
+    interrupts: HashSet<String>,
+    /// The token of a quiesce that is prepared.
+    quiesce: Option<String>,
+    parked: bool,
+    kit: Option<Kit>,
+    pub stale_credentials: bool,
+    pub usage: UsageFacts,
+}
+
+impl Session {
+    pub(crate) fn new(journal: Journal, tools: Context, hub: Hub, given: Given, halt: CancellationToken) -> Self {
+        let (live, wake, turn_over, gate, guard_changed) = Default::default();
+        let session =
+            Self { journal, tools: Arc::new(tools), hub, given, live, wake, turn_over, gate, guard_changed, halt };
+        session.offer_skills();
+        session
+    }
+
+    pub fn id(&self) -> SessionId {
+        self.journal.id()
+    }
+
+    pub(crate) fn live(&self) -> MutexGuard<'_, Live> {
+        self.live.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn config(&self) -> Config {
+        self.journal.read(|state| state.carry.config.clone()).expect("opening a session configures it")
+    }
+
+    fn configure(&self, change: impl FnOnce(&mut Config)) {
+        let mut config = self.config();
+        change(&mut config);
+        if config != self.config() {
+            self.journal.stage(Record::Configured(config));
+        }
+    }
+
+    /// Makes the session exist on disk, with all that has been asked of it so far.
+    pub async fn record(&self) -> Result<(), RpcError> {
+        self.journal.commit().await.map_err(unrecorded)
+    }
+}
+
+fn unrecorded(error: StoreError) -> RpcError {
+    RpcError::new(RpcError::INTERNAL, error.to_string())
+}

@@ -1,0 +1,80 @@
+//! The mode and the session's own rules, from which the guard is made.
+
+use anyhow::Result;
+use cinnabar_config::Rules;
+use cinnabar_protocol::{
+    Mode, Row,
+    host::{Behavior, Destination, PermissionUpdate, RuleUpdate, WireRule},
+    method::SetModeResult,
+    rpc::{RefusalKind, RpcError},
+};
+use cinnabar_session::{Record, Rule, SessionRules};
+use cinnabar_tools::{Guard, Zones};
+
+use super::Session;
+
+pub fn guard(mode: Mode, zones: Zones, given: &Rules, own: &SessionRules) -> Result<Guard> {
+    let all = |given: &[Rule], own: &[String]| {
+        let own = own.iter().map(|rule| Rule::parse(rule, "this session").map_err(anyhow::Error::msg));
+        given.iter().cloned().map(Ok).chain(own).collect::<Result<Vec<_>>>()
+    };
+    Guard::new(mode, zones, &all(&given.allow, &own.allow)?, &all(&given.ask, &own.ask)?, &all(&given.deny, &own.deny)?)
+}
+
+impl Session {
+    pub async fn set_mode(&self, mode: &str) -> Result<SetModeResult, RpcError> {
+        let refuse = |why: String| RpcError::refused(RefusalKind::Mode, why);
+        let mode = mode.parse().map_err(refuse)?;
+        self.rule(mode, self.journal.read(|state| state.carry.rules.clone())).map_err(|why| refuse(why.to_string()))?;
+        self.record().await.map(|()| SetModeResult { mode })
+    }
+
+    /// Applies what came with the answer to an ask.
+    pub(crate) fn update(&self, update: PermissionUpdate) -> Result<()> {
+        let (mut mode, mut rules) = (self.config().mode, self.journal.read(|state| state.carry.rules.clone()));
+        let destination = match &update {
+            PermissionUpdate::SetMode { mode: wanted, destination } => {
+                mode = *wanted;
+                destination
+            }
+            PermissionUpdate::AddRules(change)
+            | PermissionUpdate::ReplaceRules(change)
+            | PermissionUpdate::RemoveRules(change) => {
+                let RuleUpdate { rules: named, behavior, destination } = change;
+                let list = match behavior {
+                    Behavior::Allow => &mut rules.allow,
+                    Behavior::Ask => &mut rules.ask,
+                    Behavior::Deny => &mut rules.deny,
+                };
+                let named: Vec<String> = named.iter().map(WireRule::to_string).collect();
+                list.retain(|rule| !named.contains(rule) && !matches!(update, PermissionUpdate::ReplaceRules(_)));
+                list.extend(named.into_iter().filter(|_| !matches!(update, PermissionUpdate::RemoveRules(_))));
+                destination
+            }
+        };
+        if !matches!(destination, Destination::Session | Destination::CliArg) {
+            self.journal.warn("a change of permissions holds for this session only; settings files are not written");
+        }
+        self.rule(mode, rules)
+    }
+
+    fn rule(&self, mode: Mode, rules: SessionRules) -> Result<()> {
+        let old = self.tools.guard.get();
+        let may_be_sovereign = self.given.launch.allow_sovereign || old.mode() == Mode::Sovereign;
+        anyhow::ensure!(
+            mode != Mode::Sovereign || may_be_sovereign,
+            "sovereign mode needs a runner that was started with --allow-sovereign"
+        );
+        self.tools.guard.set(guard(mode, old.zones().clone(), &self.given.rules, &rules)?);
+        if self.journal.read(|state| state.carry.rules != rules) {
+            self.journal.stage(Record::Ruled(rules));
+        }
+        if mode != old.mode() {
+            self.configure(|config| config.mode = mode);
+            self.announce(Row::Mode { mode });
+        }
+        self.live().quiesce = None;
+        self.guard_changed.send_replace(());
+        Ok(())
+    }
+}

@@ -1,0 +1,57 @@
+//! A call that has been checked, and the running of it.
+
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result, anyhow};
+use cinnabar_protocol::row::ToolStatus;
+use cinnabar_session::text;
+use serde_json::{Map, Value};
+
+use crate::{
+    Access, Action, Output, View,
+    capture::Capture,
+    table::{TOOLS, Tool},
+};
+
+pub struct Prepared {
+    pub tool: String,
+    pub input: Map<String, Value>,
+    pub access: Access,
+    pub(crate) action: Box<dyn Action>,
+}
+
+impl Prepared {
+    pub(crate) fn built_in(tool: &Tool, input: Map<String, Value>, view: &View) -> Result<Self> {
+        let action = (tool.parse)(input.clone().into()).map_err(|error| {
+            let error = text::headline(&error.to_string(), 300);
+            anyhow!("Not run: the input does not fit {} ({error}). Its schema is {}", tool.name, tool.spec().schema)
+        })?;
+        Ok(Self { tool: tool.name.to_owned(), input, access: action.access(view)?, action })
+    }
+
+    /// A command that the user typed, which needs no place in the roster.
+    pub fn shell(command: &str, view: &View) -> Result<Self> {
+        Self::built_in(&TOOLS[0], Map::from_iter([("command".to_owned(), command.into())]), view)
+    }
+
+    /// Runs the call, and caps what it says.
+    pub async fn run(self, view: View) -> Output {
+        let (context, cancel) = (Arc::clone(&view.context), view.cancel.clone());
+        let ran = async {
+            if !self.access.is_read_only() || matches!(self.access, Access::Server { .. }) {
+                context.scratch.make().context("Cannot make the session's temporary folder")?;
+                // What changes things, or runs elsewhere, sees to its own stopping, so that its result is true.
+                return self.action.run(view).await;
+            }
+            let stopped = Output { status: ToolStatus::Aborted, ..Output::ok("Interrupted.") };
+            cancel
+                .run_until_cancelled(self.action.run(view))
+                .await
+                .filter(|_| !cancel.is_cancelled())
+                .unwrap_or(Ok(stopped))
+        };
+        let output =
+            ran.await.unwrap_or_else(|error| Output { status: ToolStatus::Error, ..Output::ok(format!("{error:#}")) });
+        Output { text: Capture::cap(&context, output.text), ..output }
+    }
+}

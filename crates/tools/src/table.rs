@@ -1,0 +1,109 @@
+//! The one table of built-in tools.
+
+use anyhow::Result;
+use cinnabar_session::ToolSpec;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::{
+    Action,
+    builtin::{ask_user_question, bash, edit, glob, grep, read, skill, todo_write, tool_search, web_fetch, write},
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tier {
+    /// Listed even under `--lean`.
+    Lean,
+    Everyday,
+    /// Listed when someone can answer it. Otherwise it is not mentioned, and a call of it blocks the turn.
+    Asking,
+    /// Reached through ToolSearch, so that it costs other requests nothing.
+    Deferred,
+}
+
+pub struct Tool {
+    pub name: &'static str,
+    pub tier: Tier,
+    description: &'static str,
+    schema: &'static str,
+    pub parse: fn(Value) -> Result<Box<dyn Action>>,
+}
+
+macro_rules! tool {
+    ($name:literal, $module:ident, $tier:ident) => {
+        Tool {
+            name: $name,
+            tier: Tier::$tier,
+            description: include_str!(concat!("../text/", stringify!($module), ".md")).trim_ascii(),
+            schema: include_str!(concat!("../text/", stringify!($module), ".json")),
+            parse: parse::<$module::Input>,
+        }
+    };
+}
+
+pub static TOOLS: [Tool; 11] = [
+    tool!("Bash", bash, Lean),
+    tool!("Read", read, Lean),
+    tool!("Edit", edit, Lean),
+    tool!("Write", write, Lean),
+    tool!("Grep", grep, Everyday),
+    tool!("Glob", glob, Everyday),
+    tool!("TodoWrite", todo_write, Everyday),
+    tool!("Skill", skill, Everyday),
+    tool!("AskUserQuestion", ask_user_question, Asking),
+    tool!("ToolSearch", tool_search, Everyday),
+    tool!("WebFetch", web_fetch, Deferred),
+];
+
+pub const SEARCH: &str = "ToolSearch";
+
+fn parse<T: Action + DeserializeOwned + 'static>(input: Value) -> Result<Box<dyn Action>> {
+    Ok(Box::new(serde_path_to_error::deserialize::<_, T>(input)?))
+}
+
+impl Tool {
+    pub fn spec(&self) -> ToolSpec {
+        let schema = serde_json::from_str(self.schema).expect("a test parses every schema");
+        ToolSpec { name: self.name.to_owned(), description: self.description.to_owned(), schema }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// A value of the type that `schema` describes, or else of one that it does not.
+    fn example(schema: &Value, right: bool) -> Value {
+        match (schema["type"].as_str().unwrap(), right) {
+            ("array" | "object", false) => json!(1),
+            (_, false) => json!([[]]),
+            ("string", _) => schema["enum"].get(0).cloned().unwrap_or(json!("text")),
+            ("integer", _) => json!(1),
+            ("boolean", _) => json!(true),
+            ("array", _) => json!([example(&schema["items"], true)]),
+            _ => schema["properties"].as_object().into_iter().flatten().map(|(k, v)| (k, example(v, true))).collect(),
+        }
+    }
+
+    #[test]
+    fn each_schema_says_what_its_tool_reads() {
+        // ToolSearch's `tool` and `input` are read by `prepare`, and Bash's `description` by whoever shows the call.
+        for tool in TOOLS.iter().filter(|tool| tool.name != SEARCH) {
+            let schema = tool.spec().schema;
+            let whole = example(&schema, true);
+            assert!((tool.parse)(whole.clone()).is_ok(), "{}", tool.name);
+            for (key, field) in
+                schema["properties"].as_object().unwrap().iter().filter(|(key, _)| *key != "description")
+            {
+                let (mut wrong, mut without) = (whole.clone(), whole.clone());
+                wrong[key] = example(field, false);
+                assert!((tool.parse)(wrong).is_err(), "{} ignores {key}", tool.name);
+                without.as_object_mut().unwrap().shift_remove(key);
+                let required = schema["required"].as_array().unwrap().contains(&json!(key));
+                assert_eq!((tool.parse)(without).is_err(), required, "{} {key}", tool.name);
+            }
+        }
+    }
+}
