@@ -198,3 +198,15 @@ fn a_prompt_too_long_to_answer_does_not_ruin_the_session() {
     assert_eq!(request.said(), ["go", "read this…\n[the rest is left out: it was too long]", "never mind"]);
     assert_eq!((request.thoughts(), world.server.take_refusals().len()), (vec!["kept"], 2));
 }
+
+#[test]
+fn a_session_keeps_its_recorded_prompt_and_tools_when_the_defaults_differ() {
+    let world = World::new();
+    world.run(&["--brief", "The prompt of an older build.", "--toolset", "Read", "--", "go"]).ok();
+    world.run(&["-c", "--toolset", "Read,Glob", "--", "again"]).ok();
+    let request = world.server.last();
+    assert!(request.system.starts_with("The prompt of an older build."));
+    assert_eq!(request.tools(), ["Read"]);
+    has(request.said()[2], "- Glob: Lists files");
+    world.assert_requests_only_grew();
+}

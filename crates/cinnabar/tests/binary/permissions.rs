@@ -178,3 +178,16 @@ fn deleting_a_session_on_a_terminal_asks_first() {
         assert_eq!(world.ids().len(), left);
     }
 }
+
+#[test]
+fn on_a_terminal_a_question_takes_a_number_or_the_users_own_words() {
+    let world = World::new();
+    let asked = |question| json!({"question": question, "options": [{"label": "Tabs"}, {"label": "Spaces"}]});
+    world.server.replies([Reply::call("AskUserQuestion", json!({"questions": [asked("Here?"), asked("There?")]}))]);
+    let (mut terminal, child) = Terminal::open(&world, &["run", "go"]);
+    has(&terminal.answer("\n> ", "2"), "2 Spaces");
+    terminal.answer("\n> ", "both");
+    terminal.until("2 steps");
+    finish(child).ok();
+    assert_eq!(world.server.last().results(), ["Here? The user answers: Spaces\nThere? The user answers: both"]);
+}
