@@ -51,7 +51,7 @@ impl Loader<'_> {
 fn read(path: &Path) -> Result<Skill> {
     let text = file::read_text(path, MAX_BYTES)?;
     let (matter, body) = text::front_matter(&text);
-    let matter: Value = serde_saphyr::from_str(&entries_as_yaml(matter)).map_err(|error| {
+    let matter: Value = serde_saphyr::from_str(&entries_as_yaml(&matter.replace('\u{a0}', " "))).map_err(|error| {
         anyhow::anyhow!("its front matter is not YAML: {}", text::headline(&error.to_string(), 200))
     })?;
     let field = |name: &str| Some(matter.as_object()?.iter().find(|(key, _)| key.eq_ignore_ascii_case(name))?.1);

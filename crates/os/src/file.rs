@@ -45,7 +45,7 @@ pub fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
 
 /// A text file's content, whatever its byte-order mark and line endings.
 pub fn read_text(path: &Path, limit: u64) -> io::Result<String> {
-    read(path, limit).map(|bytes| decode(&bytes))
+    read(path, limit).map(|bytes| decode(&bytes).replace('\r', "\n"))
 }
 
 pub fn decode(bytes: &[u8]) -> String {

@@ -17,13 +17,27 @@ impl ServerSpec {
         }
     }
 
-    /// The credentials among its headers or variables, each also without a scheme such as `Bearer`.
+    /// The credentials among its headers, variables, query and options, each also without a scheme such as `Bearer`.
     pub fn secrets(&self) -> impl Iterator<Item = &str> {
         let (Self::Stdio { env: named, .. } | Self::Http { headers: named, .. }) = self;
-        named
-            .iter()
+        let mut pairs: Vec<(&str, &str)> = named.iter().map(|(name, value)| (&name[..], &value[..])).collect();
+        let words = match self {
+            Self::Stdio { args, .. } => &args[..],
+            Self::Http { url, .. } => std::slice::from_ref(url),
+        };
+        // `--token=value` and `?key=value`, and then `--token value`.
+        pairs.extend(words.iter().flat_map(|word| word.split(['?', '&'])).filter_map(|part| part.split_once('=')));
+        let is_option = |word: &str| word.starts_with('-') && !word.contains('=');
+        pairs.extend(
+            words
+                .windows(2)
+                .filter(|pair| is_option(&pair[0]) && !pair[1].starts_with("--"))
+                .map(|pair| (&pair[0][..], &pair[1][..])),
+        );
+        pairs
+            .into_iter()
             .filter(|(name, _)| crate::Secrets::is_credential(name))
-            .flat_map(|(_, value)| [Some(&value[..]), value.split_once(' ').map(|(_, bare)| bare.trim())])
+            .flat_map(|(_, value)| [Some(value), value.split_once(' ').map(|(_, bare)| bare.trim())])
             .flatten()
     }
 }

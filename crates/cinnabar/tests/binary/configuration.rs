@@ -182,3 +182,13 @@ fn a_restriction_that_names_no_tool_is_pointed_out_and_a_named_settings_file_is_
     has(&said, "names no tool; did you mean Bash?");
     has(&said, "ci.json belongs to git or to an agent's settings");
 }
+
+#[test]
+fn a_skill_reads_the_same_with_lone_returns_or_no_break_spaces() {
+    let (world, clean) = (World::new(), "---\nname: ship\ndescription: >\n  Cut a release\n---\nTag it.");
+    for text in [clean.replace('\n', "\r"), clean.replace(' ', "\u{a0}")] {
+        world.write(".cinnabar/skills/folder/SKILL.md", text);
+        assert_eq!(world.run(&["go"]).ok().stderr, "");
+        has(&world.server.last().system, "# Skills\n- ship: Cut a release\n");
+    }
+}

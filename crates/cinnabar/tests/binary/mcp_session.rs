@@ -80,3 +80,14 @@ fn a_servers_key_reaches_no_command_and_other_values_are_left_alone() {
         ["0 An Ordinary Name"]
     );
 }
+
+#[test]
+fn a_key_in_a_servers_address_or_arguments_is_masked() {
+    let world = World::new();
+    let url = format!("{}/mcp?team=an-ordinary-team&api_key=first-0123456789", world.server.url);
+    let args = json!(["-c", SERVER, "--token=second-0123456789", "--api-key", "third-0123456789"]);
+    let config = json!({"mcpServers": {"h": {"type": "http", "url": url}, "s": {"command": "bash", "args": args}}});
+    world.write("seen", "an-ordinary-team first-0123456789 second-0123456789 third-0123456789");
+    let results = world.results_with(&["--mcp", &config.to_string()], [Reply::bash("cat seen")]);
+    assert_eq!(results, ["an-ordinary-team [masked key] [masked key] [masked key]"]);
+}
