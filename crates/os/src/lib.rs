@@ -3,6 +3,7 @@
 pub mod browser;
 pub mod build;
 pub mod clock;
+pub mod endpoint;
 mod env;
 pub mod file;
 pub mod git;

@@ -12,9 +12,9 @@ const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 const LAYERS: [&[&str]; 6] = [
     &["protocol", "os", "script", "testkit"],
     &["session", "link", "local", "pager", "composer"],
-    &["checkpoints", "config", "mcp", "memory", "models", "store", "tools"],
+    &["checkpoints", "config", "gateway", "import", "mcp", "memory", "models", "postgres", "store", "tools"],
     &["runner", "tui"],
-    &["daemon"],
+    &["acp", "daemon"],
     &["cinnabar"],
 ];
 

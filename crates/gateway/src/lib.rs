@@ -1,0 +1,1 @@
+//! Windows and programs on other machines.

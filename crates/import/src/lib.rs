@@ -1,0 +1,1 @@
+//! Other agents' sessions, as records.

@@ -1,0 +1,1 @@
+//! The session store that several hosts share.
