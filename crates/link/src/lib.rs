@@ -28,6 +28,7 @@ struct Shared {
     has_output: Notify,
     written: Notify,
     closed: CancellationToken,
+    max_line_bytes: usize,
 }
 
 type Answer = Result<Box<RawValue>, RpcError>;
@@ -81,7 +82,11 @@ impl Link {
     }
 
     pub fn over(socket: Socket) -> (Arc<Self>, Inbox) {
-        let (shared, (sender, inbox)) = (Arc::<Shared>::default(), mpsc::channel(32));
+        Self::with_limit(socket, MAX_LINE_BYTES)
+    }
+
+    pub fn with_limit(socket: Socket, max_line_bytes: usize) -> (Arc<Self>, Inbox) {
+        let (shared, (sender, inbox)) = (Arc::new(Shared { max_line_bytes, ..Shared::default() }), mpsc::channel(32));
         let link = Arc::new(Self(Arc::clone(&shared)));
         tokio::spawn(async move {
             let (input, output) = socket.into_split();
@@ -112,7 +117,7 @@ impl Link {
             state.calls
         };
         let line = line(&Sent { jsonrpc: "2.0", id: Some(id), method: M::NAME, params });
-        let fits = line.len() <= MAX_LINE_BYTES;
+        let (fits, limit) = (line.len() <= self.0.max_line_bytes, self.0.max_line_bytes >> 20);
         if fits && !self.0.closed.is_cancelled() {
             self.0.state().open.insert(id, sender);
             self.send(&line);
@@ -121,7 +126,7 @@ impl Link {
             if !fits {
                 return Err(RpcError::new(
                     RpcError::INVALID_REQUEST,
-                    "it is over the limit of 32 MiB; send less at once",
+                    format!("it is over the limit of {limit} MiB; send less at once"),
                 ));
             }
             let result = answer.await.map_err(|_| RpcError::new(RpcError::GONE, "the connection was lost"))??;
@@ -194,7 +199,7 @@ impl Shared {
         let mut input = BufReader::new(input);
         loop {
             let mut line = Vec::new();
-            (&mut input).take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut line).await?;
+            (&mut input).take(self.max_line_bytes as u64).read_until(b'\n', &mut line).await?;
             let Received { id, method, params, result, error } = serde_json::from_slice(&line)?;
             if let Some(method) = method {
                 let incoming = Incoming { id, method, params: params.unwrap_or_default() };

@@ -14,6 +14,8 @@ pub struct Board {
     pub running: usize,
     /// Whether sessions outlast this window.
     pub outlasts: bool,
+    /// The database of a fleet does not answer, so only this host's live sessions are known.
+    pub is_cut_off: bool,
     /// Present for a window that asked for rows.
     pub rows: Option<Rows>,
 }
@@ -53,6 +55,8 @@ pub struct Card {
     pub ask: Option<Ask>,
     /// The size of its log, in a listing.
     pub bytes: Option<u64>,
+    /// Where its runner is, if that is another host.
+    pub host: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

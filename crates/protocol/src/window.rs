@@ -119,6 +119,8 @@ requests! {
         "daemon/announce" Announce(Named) -> Empty;
         /// Gives a session a runner, unless it has one.
         "daemon/admit" Admit(Admission) -> Admitted;
+        /// Whether the session has a runner on another host. It waits for as long as that cannot be known.
+        "daemon/probe" Probe(Named) -> bool;
         /// The store's schedules have changed.
         "daemon/reschedule" Reschedule(Empty) -> Empty;
         /// The board follows, whenever it changes.
@@ -129,6 +131,8 @@ requests! {
         "board/list" List(Listing) -> Vec<Card>;
         "board/projects" Projects(Empty) -> Vec<Project>;
         "board/find" Find(Search) -> Card;
+        /// In a fleet, the folder of a session that has no runner, if this host lacks it.
+        "board/missing_folder" MissingFolder(Named) -> Option<Missing>;
         "board/answer" AnswerInPlace(AnsweringFor) -> bool;
         "board/rename" Rename(Renaming) -> Empty;
         /// One step toward the door: live or crashed to stopped, stopped to parked, and parked to released.
@@ -201,7 +205,17 @@ plain! {
         /// A line for the user and the model, on why the session has a new runner.
         note: Option<String>
     }
-    Admitted { socket: String, was_live: bool }
+    Admitted {
+        socket: String,
+        was_live: bool,
+        /// Where the runner is, if that is another host. The socket leads to it all the same.
+        host: Option<String>
+    }
+    Missing {
+        folder: String,
+        /// Projects that this host has, the likeliest first.
+        offers: Vec<String>
+    }
     View { project: String, rows: bool }
     Stored { id: SessionId, before: Option<u64> }
     Listing { project: Option<String>, limit: Option<usize>, with_released: bool }

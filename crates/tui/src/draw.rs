@@ -174,3 +174,8 @@ pub fn needing(number: usize) -> String {
 pub fn dotted<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
     words.into_iter().filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" · ")
 }
+
+/// Empty for this host.
+pub fn on_host(host: Option<&str>) -> String {
+    host.map(|host| format!("on {host}")).unwrap_or_default()
+}

@@ -70,6 +70,10 @@ impl App {
             &heading,
             &[(&needs, theme::NEEDS.bold()), (&running, theme::FAINT)],
         );
+        if self.board.is_cut_off {
+            let words = "Waiting for the database. Only this host's live sessions are shown.";
+            draw::put(buf, draw::padded(draw::top(&mut area, 1)), &[(words, theme::NEEDS)]);
+        }
         let cursor = self.draw_field(&mut area, buf);
         let (spot, card) = self.selection();
         // Only an ask may make the preview grow, so that the list keeps still under the arrow keys.
@@ -144,7 +148,8 @@ impl App {
                 let (now, now_style) =
                     self.closing_hint(card).map_or_else(|| now(card), |hint| (hint.to_owned(), theme::NEEDS.bold()));
                 let left = [pointer, mark(card.state), (&name, style), ("  ", theme::PLAIN), (&now, now_style)];
-                return draw::spread(buf, area, &left, &[(&text::age(self.now - card.since), theme::FAINT)]);
+                let (host, age) = (draw::on_host(card.host.as_deref()), text::age(self.now - card.since));
+                return draw::spread(buf, area, &left, &[(&draw::dotted([&host[..], &age]), theme::FAINT)]);
             }
             Row::Found => format!(
                 "{} found · esc clears",

@@ -30,6 +30,8 @@ pub const READY: &str = "New session";
 pub struct Chat {
     pub tether: Rc<Tether>,
     pub tie: Tie,
+    /// Where the runner is, if that is another host.
+    pub host: Option<String>,
     /// The conversation on screen, which may be a crewmate's.
     pub pager: Pager,
     pub crew: Crew,
@@ -97,6 +99,7 @@ impl Chat {
         Self {
             tether,
             tie: Tie::Lost,
+            host: None,
             pager,
             crew: Crew::default(),
             standing,
@@ -223,9 +226,11 @@ impl Chat {
 
     /// The link to the runner has closed.
     pub fn let_go(&mut self, now: i64) {
+        let far = self.host.take().map(|host| format!("Lost the link to {host}. ↵ brings the session back."));
         let (tone, words) = match (self.tie, self.standing.is_recorded) {
             (_, false) => (Tone::Warning, "This session has ended, and no record of it was kept."),
             (Tie::Parked, _) => (Tone::Info, "This session is parked. ↵ brings it back."),
+            _ if let Some(far) = &far => (Tone::Warning, &far[..]),
             _ => (Tone::Error, "This session's runner has crashed. ↵ brings it back with all that it recorded."),
         };
         self.tie = if self.tie == Tie::Parked { Tie::Parked } else { Tie::Lost };

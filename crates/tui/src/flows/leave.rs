@@ -59,7 +59,7 @@ impl Ui {
     async fn settle_worktree(&self) -> Result<bool> {
         let open = self.quietly(|app| {
             let chat = app.chat.as_ref().filter(|chat| chat.standing.kind == Kind::Oculus)?;
-            let goes_on = chat.standing.windows > 1 || (app.board.outlasts && chat.standing.is_busy());
+            let goes_on = chat.standing.windows > 1 || chat.host.is_some() || (app.board.outlasts && chat.standing.is_busy());
             chat.tether.attached().zip(chat.standing.worktree.clone()).filter(|_| !goes_on)
         });
         let Some((link, worktree)) = open else { return Ok(true) };
@@ -125,7 +125,7 @@ impl Ui {
         let parked = async {
             // If the daemon was killed, it takes another to park what that one left.
             let daemon = self.daemon().await.ok()?;
-            let is_attached = chat.as_ref().is_some_and(|chat| chat.tie == Tie::Attached);
+            let is_attached = chat.as_ref().is_some_and(|chat| chat.tie == Tie::Attached && chat.host.is_none());
             let is_last = daemon.call::<window::Goodbye>(&Leaving { is_attached }).await.ok()?;
             is_last.then_some(daemon)?.closed().await;
             Some(())
@@ -152,7 +152,7 @@ impl Ui {
     /// Says once, between turns, that the open session is on an older build.
     pub(super) async fn look_for_build(&self) -> Result<()> {
         let idle = self.quietly(|app| {
-            app.chat.as_ref().filter(|chat| !chat.standing.is_running).map(|chat| Rc::clone(&chat.tether))
+            app.chat.as_ref().filter(|chat| !chat.standing.is_running && chat.host.is_none()).map(|chat| Rc::clone(&chat.tether))
         });
         let Some(tether) = idle.filter(|tether| !self.0.told_of_build.borrow().contains(&tether.id)) else {
             return Ok(());
@@ -174,6 +174,9 @@ impl Ui {
     pub async fn restart(&self) -> Result<()> {
         let tether = self.chat(|chat| Rc::clone(&chat.tether))?;
         let (link, executable) = (self.runner(&tether).await?, &self.opening().executable);
+        if let Some(host) = self.chat(|chat| chat.host.clone())? {
+            anyhow::bail!("This session runs on {host}. Restart it there, or stop it on the board and open it here.");
+        }
         let Some(Builds { running, installed }) = link.call::<window::NewBuild>(&Empty {}).await? else {
             return self.chat(|chat| chat.pager.say(Tone::Info, "This chat is on the installed build already."));
         };

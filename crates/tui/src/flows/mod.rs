@@ -4,6 +4,7 @@ mod choose;
 mod config;
 mod crew;
 mod daemon;
+mod hosts;
 mod leave;
 mod logins;
 mod read;

@@ -294,8 +294,10 @@ impl Ui {
     }
 
     async fn attach(&self, tether: &Rc<Tether>) -> Result<Arc<Link>> {
+        self.find_folder(tether).await?;
         let ticket = tether.ticket.borrow().clone();
         let admitted = self.admit(tether.id, ticket.clone()).await?;
+        self.in_chat(tether, |chat| chat.host.clone_from(&admitted.host));
         // What the flags chose is in the session's record now, and must not undo later changes.
         let launch = self.quietly(|app| app.launch.clone());
         tether.ticket.replace(Ticket { launch, folder: ticket.folder, newborn: ticket.newborn, ..Ticket::default() });
@@ -334,7 +336,14 @@ impl Ui {
             }
         }
         if let Some(tether) = tether.upgrade().filter(|_| !self.0.is_leaving.get()) {
-            self.in_chat(&tether, |chat| chat.let_go(self.opening().clock.now()));
+            let was_far = self.in_chat(&tether, |chat| {
+                let was_far = chat.host.is_some() && chat.tie == Tie::Attached;
+                chat.let_go(self.opening().clock.now());
+                was_far
+            });
+            if was_far == Some(true) {
+                self.with(|app| app.start(async move |ui| ui.rejoin(&tether).await));
+            }
         }
         Ok(())
     }

@@ -1,0 +1,134 @@
+//! Links to the runners of other hosts. Their bytes go as letters through the database, so no host need reach another.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    path::PathBuf,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use cinnabar_os::socket::Socket;
+use cinnabar_postgres::fleet::StationId;
+use cinnabar_protocol::SessionId;
+use serde::{Deserialize, Serialize};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    sync::{Semaphore, mpsc},
+};
+
+const LETTER_BYTES: usize = 64 * 1024;
+/// No more of a tunnel's letters are on their way at once, so a slow reader holds up its writer as a socket would.
+const CREDIT: usize = 32;
+
+#[derive(Serialize, Deserialize)]
+pub enum Letter {
+    Open(u64, SessionId),
+    /// Only this kind has a body.
+    Bytes(u64),
+    /// Half of the credit is free again.
+    Taken(u64),
+    Close(u64),
+    /// Stop this session, as its own board would.
+    Stop(SessionId),
+}
+
+pub type Outbox = mpsc::UnboundedReceiver<(StationId, Letter, Vec<u8>)>;
+
+/// The tunnels of one station. A letter can be lost only with a station, and its tunnels end with it.
+pub struct Tunnels {
+    outbox: mpsc::UnboundedSender<(StationId, Letter, Vec<u8>)>,
+    open: Mutex<HashMap<(StationId, u64), End>>,
+}
+
+/// Dropping it closes the socket, once that has taken all that came.
+struct End {
+    came: mpsc::Sender<Vec<u8>>,
+    credit: Arc<Semaphore>,
+}
+
+impl Tunnels {
+    pub fn new() -> (Arc<Self>, Outbox) {
+        let (outbox, letters) = mpsc::unbounded_channel();
+        (Arc::new(Self { outbox, open: Mutex::default() }), letters)
+    }
+
+    fn ends(&self) -> MutexGuard<'_, HashMap<(StationId, u64), End>> {
+        self.open.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn send(&self, to: StationId, letter: Letter, body: Vec<u8>) {
+        if self.outbox.send((to, letter, body)).is_err() {
+            self.ends().clear();
+        }
+    }
+
+    /// Joins `socket` to a session's runner at that station.
+    pub fn open(self: &Arc<Self>, peer: StationId, session: SessionId, socket: Socket) {
+        let number = fastrand::u64(..);
+        self.carry(peer, number, async { Some(socket) });
+        self.send(peer, Letter::Open(number, session), Vec::new());
+    }
+
+    /// The other end of [`open`](Self::open).
+    pub fn accept(self: &Arc<Self>, peer: StationId, number: u64, runner: PathBuf) {
+        self.carry(peer, number, async { Socket::connect(runner).await.ok() });
+    }
+
+    pub fn deliver(&self, peer: StationId, number: u64, bytes: Vec<u8>) {
+        let mut ends = self.ends();
+        if ends.get(&(peer, number)).is_some_and(|end| end.came.try_send(bytes).is_err()) {
+            ends.remove(&(peer, number));
+        }
+    }
+
+    pub fn credit(&self, peer: StationId, number: u64) {
+        self.ends().get(&(peer, number)).into_iter().for_each(|end| end.credit.add_permits(CREDIT / 2));
+    }
+
+    pub fn peers(&self) -> BTreeSet<StationId> {
+        self.ends().keys().map(|(peer, _)| *peer).collect()
+    }
+
+    pub fn close(&self, is_over: impl Fn(StationId, u64) -> bool) {
+        self.ends().retain(|(peer, number), _| !is_over(*peer, *number));
+    }
+
+    fn carry(
+        self: &Arc<Self>,
+        peer: StationId,
+        number: u64,
+        socket: impl Future<Output = Option<Socket>> + Send + 'static,
+    ) {
+        let ((sender, mut came), credit) = (mpsc::channel::<Vec<u8>>(CREDIT), Arc::new(Semaphore::new(CREDIT)));
+        self.ends().insert((peer, number), End { came: sender, credit: Arc::clone(&credit) });
+        let tunnels = Arc::clone(self);
+        tokio::spawn(async move {
+            if let Some((mut input, mut output)) = socket.await.map(Socket::into_split) {
+                let outward = async {
+                    let mut bytes = vec![0; LETTER_BYTES];
+                    while let Ok(permit) = credit.acquire().await
+                        && let Ok(length @ 1..) = input.read(&mut bytes).await
+                    {
+                        permit.forget();
+                        tunnels.send(peer, Letter::Bytes(number), bytes[..length].to_vec());
+                    }
+                };
+                let inward = async {
+                    for count in 1_usize.. {
+                        let Some(bytes) = came.recv().await else { break };
+                        // A failed write leaves the other half to carry what was said before the end.
+                        output.write_all(&bytes).await.ok();
+                        if count.is_multiple_of(CREDIT / 2) {
+                            tunnels.send(peer, Letter::Taken(number), Vec::new());
+                        }
+                    }
+                };
+                tokio::select! {
+                    () = outward => {}
+                    () = inward => {}
+                }
+            }
+            tunnels.ends().remove(&(peer, number));
+            tunnels.send(peer, Letter::Close(number), Vec::new());
+        });
+    }
+}
