@@ -16,7 +16,6 @@ const UNSUPPORTED: &[(&[&str], &str)] = &[
     (&["--draft"], "draft flag"),
     (&["--meter-tag"], "metering"),
     (&["--perf"], "metrics socket"),
-    (&["--store"], "database store"),
 ];
 
 /// A coding agent that records every step, so that no crash loses one. With no command, it opens its window.
@@ -26,6 +25,9 @@ pub struct Cli {
     /// Work in this folder, in place of the current one
     #[arg(long, global = true, value_name = "DIR", allow_hyphen_values = true)]
     pub project: Option<PathBuf>,
+    /// Keep sessions in this PostgreSQL database, in place of files; CINNABAR_STORE keeps its password out of `ps`
+    #[arg(long, global = true, value_name = "URL")]
+    pub store: Option<String>,
     /// Print the version
     #[arg(short = 'v', short_alias = 'V', long, global = true, action = ArgAction::Version)]
     version: (),

@@ -17,10 +17,11 @@ mod schedule;
 mod services;
 mod sessions;
 mod signals;
+mod stores;
 mod trust;
 mod window;
 
-use std::{path::Path, process::ExitCode, sync::Arc, time::Duration};
+use std::{path::Path, process::ExitCode, time::Duration};
 
 use cinnabar_os::{
     Clock, Env, Home,
@@ -28,7 +29,6 @@ use cinnabar_os::{
 };
 use cinnabar_protocol::ErrorClass;
 use cinnabar_runner::{Refusal, World, hosted, services::keeper};
-use cinnabar_store::FileStore;
 
 use crate::args::{Cli, Command};
 
@@ -47,9 +47,9 @@ fn main() -> ExitCode {
         Some(cinnabar_script::ARGUMENT) => {
             Ok(u8::from(apart::leave_terminal().is_err() || cinnabar_script::main().is_err()))
         }
-        Some(cinnabar_link::daemon::ARGUMENT) => block_on(daemon::be_the_daemon(world(None))),
+        Some(cinnabar_link::daemon::ARGUMENT) => block_on(daemon::be_the_daemon(world(None, None))),
         Some(cinnabar_os::screen::ARGUMENT) => cinnabar_os::screen::main().map(|()| 0).map_err(Refusal::load),
-        Some(hosted::ARGUMENT) => block_on(daemon::host_a_session(world(None))),
+        Some(hosted::ARGUMENT) => block_on(daemon::host_a_session(world(None, None))),
         Some(cinnabar_local::keeper::ARGUMENT) => block_on(local::be_the_keeper()),
         Some(keeper::ARGUMENT) => block_on(async { keeper::main().await.map(|()| 0).map_err(Refusal::load) }),
         _ => start(),
@@ -62,7 +62,7 @@ fn main() -> ExitCode {
 
 fn start() -> Result<u8, Refusal> {
     let Some(cli) = Cli::read()? else { return Ok(0) };
-    let (world, move_here) = (world(cli.project.as_deref())?, cli.project.is_some());
+    let (world, move_here) = (world(cli.project.as_deref(), cli.store.as_deref())?, cli.project.is_some());
     logging::start(&cli.logging, &world)?;
     if local::is_to_be_offered(&cli, &world) {
         block_on(local::run(Default::default(), &world))?;
@@ -96,16 +96,15 @@ fn block_on(work: impl Future<Output = Result<u8, Refusal>>) -> Result<u8, Refus
     code
 }
 
-fn world(project: Option<&Path>) -> Result<World, Refusal> {
+fn world(project: Option<&Path>, store: Option<&str>) -> Result<World, Refusal> {
     let mut env = Env::capture();
     Home::pin(&mut env).map_err(Refusal::load)?;
-    if let Some((name, _)) = env.behaviour("STORE") {
-        return Err(Refusal::usage(format!("{name} is set, but this version keeps sessions only in files; unset it")));
-    }
+    let address = stores::address(store, &mut env)?;
     let home = Home::locate(&env).map_err(Refusal::load)?;
     let folder = launch::folder(project.unwrap_or(Path::new(".")))?;
     Ok(World {
-        store: Arc::new(FileStore::new(home.sessions.clone())),
+        store: stores::open(address.as_ref(), &home)?,
+        store_url: address.map(|address| address.url),
         clock: Clock::of(&env),
         env,
         home,

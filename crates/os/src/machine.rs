@@ -29,3 +29,15 @@ pub fn release_memory() {
         libc::malloc_trim(0);
     }
 }
+
+/// The same text for all processes that see the same process ids: those of one container, since one boot.
+pub fn process_space() -> Option<String> {
+    let (boot, namespace) = (fs::read_to_string("/proc/sys/kernel/random/boot_id"), fs::read_link("/proc/self/ns/pid"));
+    Some(format!("{} {}", boot.ok()?.trim(), namespace.ok()?.display()))
+}
+
+/// Whether any user's process has this id.
+pub fn has_process(id: i32) -> bool {
+    let id = rustix::process::Pid::from_raw(id.max(0));
+    id.is_some_and(|id| rustix::process::test_kill_process(id) != Err(rustix::io::Errno::SRCH))
+}

@@ -8,7 +8,7 @@ use cinnabar_os::{Clock, Env, Home};
 use cinnabar_protocol::{Effort, ErrorClass, Failure, Kind, Mode, ReasoningMode, SessionId, Worktree};
 use cinnabar_session::{
     Config, Rule, SessionRules,
-    store::{Store, StoreError},
+    store::{Store, StoreError, StoreUrl},
 };
 use serde::{Deserialize, Serialize};
 
@@ -144,6 +144,8 @@ pub struct World {
     pub folder: PathBuf,
     pub clock: Clock,
     pub store: Arc<dyn Store>,
+    /// Where `store` is, if it is a database. `env` does not have it.
+    pub store_url: Option<StoreUrl>,
     pub manual: cinnabar_session::Pages,
 }
 

@@ -118,6 +118,15 @@ impl Record {
         self.carry().is_some()
     }
 
+    /// Whether it says that its log has a format that this build does not know.
+    pub fn is_too_new(&self) -> bool {
+        let header = match self {
+            Self::Created(header) => Some(header),
+            other => other.carry().and_then(|carry| carry.header.as_ref()),
+        };
+        header.is_some_and(|header| header.format > FORMAT)
+    }
+
     /// What a boundary hands on.
     pub fn carry(&self) -> Option<&Carry> {
         match self {

@@ -18,6 +18,14 @@ pub struct Lease {
     pub token: u64,
 }
 
+/// Where a database is. It cannot be printed, since it may hold a password.
+#[derive(Clone, PartialEq, Eq)]
+pub struct StoreUrl {
+    pub text: String,
+    /// The password in each form that it could be seen in, longest first.
+    pub secrets: Vec<String>,
+}
+
 /// A place in one session's log, which only the store that gave it can interpret. The default is the start.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Cursor(pub u64);
@@ -127,7 +135,7 @@ pub enum StoreError {
     Exists(SessionId),
     #[error("session {0} is in use by another process; wait for it to end, or continue a copy with --fork")]
     InUse(SessionId),
-    #[error("this process no longer holds session {0}")]
+    #[error("another host has taken over session {0}, so it has stopped here; open it again to follow it")]
     Fenced(SessionId),
     #[error("record {got} cannot follow record {last}")]
     Gap { last: u64, got: u64 },
@@ -137,12 +145,25 @@ pub enum StoreError {
     Full(String),
     #[error("cannot use the session store in {place}: {cause}")]
     Unavailable { place: String, cause: String },
+    /// It may pass. What was asked may or may not have been done.
+    #[error("cannot reach the session store at {place}: {cause}; see that it is running and that the address is right")]
+    Down { place: String, cause: String },
 }
 
 pub type Result<T> = std::result::Result<T, StoreError>;
 
 #[async_trait]
 pub trait Store: Send + Sync {
+    /// Whether a call can fail with [`StoreError::Down`], and a lease be lost. Any call to such a store may be dropped.
+    fn is_remote(&self) -> bool {
+        false
+    }
+
+    /// Returns once the lease is known to be over. Until then this store keeps it alive, even if another gave it out.
+    async fn lost(&self, _: Lease) -> Result<()> {
+        std::future::pending().await
+    }
+
     /// Takes the lease on a new session, which comes to exist with its first append.
     async fn create(&self, id: SessionId) -> Result<Lease>;
 

@@ -22,6 +22,14 @@ macro_rules! conformance {
                 let folder = tempfile::tempdir().unwrap();
                 super::$check(&super::FileStore::new(folder.path().join("sessions"))).await;
             }
+
+            #[tokio::test]
+            async fn postgres() {
+                use cinnabar_postgres::{Address, PostgresStore, Role};
+                let url = cinnabar_testkit::Postgres::shared().database();
+                let address = Address::parse(&url, &mut Default::default()).unwrap();
+                super::$check(&PostgresStore::new(&address, Role::Daemon { name: "test".into() }).unwrap()).await;
+            }
         }
     )+};
 }

@@ -4,6 +4,7 @@
 #![expect(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod issuer;
+mod postgres;
 mod reply;
 mod request;
 mod server;
@@ -13,6 +14,7 @@ mod strict;
 use std::time::{Duration, Instant};
 
 pub use issuer::{Issuer, Ledger, visit};
+pub use postgres::Postgres;
 pub use reply::{Fault, Reply};
 pub use request::{Dialect, Item, Request};
 pub use server::Server;

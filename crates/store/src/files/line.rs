@@ -5,7 +5,7 @@
 
 use std::io::{self, Write};
 
-use cinnabar_session::{BlobId, Entry, FORMAT, Record, store::StoreError};
+use cinnabar_session::{BlobId, Entry, Record, store::StoreError};
 use serde::Deserialize;
 
 use super::blobs::Blobs;
@@ -73,11 +73,7 @@ pub fn decode(text: &[u8], blobs: &Blobs) -> io::Result<Decoded> {
         bytes += json.as_ref().map_or(0, Vec::len);
         record = json.map(|json| serde_json::from_slice(&json)).transpose().map_err(newer)?;
     }
-    let header = match &record {
-        Some(Record::Created(header)) => Some(header),
-        other => other.as_ref().and_then(|record| record.carry()?.header.as_ref()),
-    };
-    if header.is_some_and(|header| header.format > FORMAT) {
+    if record.as_ref().is_some_and(Record::is_too_new) {
         return Err(io::Error::other(StoreError::Newer));
     }
     let damaged = intact.len() < text.len() || record.is_none();
