@@ -1,10 +1,14 @@
 //! `cinnabar daemon`, and the two roles that this binary takes in the background: the daemon, and a hosted runner.
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    sync::Arc,
+};
 
 use cinnabar_daemon::Daemon;
-use cinnabar_link::daemon::{reach, running};
-use cinnabar_os::{build, process::apart, socket::Sockets};
+use cinnabar_link::daemon::{HOST_NAME, reach, running};
+use cinnabar_os::{Database, build, process::apart, socket::Sockets};
+use cinnabar_postgres::fleet::Fleet;
 use cinnabar_protocol::{
     Kind,
     board::{Card, State},
@@ -13,9 +17,10 @@ use cinnabar_protocol::{
 };
 use cinnabar_runner::{Refusal, World, hosted::Hosted};
 use cinnabar_session::text;
+use cinnabar_store::relay::RelayStore;
 use clap::Subcommand;
 
-use crate::{FAILED, console, signals::Stopper};
+use crate::{FAILED, console, signals::Stopper, stores};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -90,13 +95,20 @@ pub fn report<T>(started: Result<T, Refusal>) -> Result<T, Refusal> {
     started
 }
 
-pub async fn be_the_daemon(world: Result<World, Refusal>) -> Result<u8, Refusal> {
+pub async fn be_the_daemon() -> Result<u8, Refusal> {
     let started = async {
-        let World { env, home, clock, store, .. } = world?;
+        let url = Some(io::read_to_string(io::stdin()).map_err(Refusal::load)?).filter(|url| !url.is_empty());
+        let World { mut env, home, clock, store, .. } = crate::world(None, url.as_deref())?;
+        let fleet = stores::address(url.as_deref(), &mut env)?.map(|address| Fleet::new(address, env.get(HOST_NAME)));
+        let fleet = fleet.transpose().map_err(Refusal::usage)?;
+        let store = fleet.as_ref().map_or(store, |fleet| Arc::new(fleet.store().clone()));
         apart::leave_terminal().and_then(|()| apart::allow_many_files()).map_err(Refusal::load)?;
         let (sockets, stopper) =
             (Sockets::open(&home, &env).map_err(Refusal::load)?, Stopper::listen().map_err(Refusal::load)?);
-        Daemon::start(store, home, sockets, clock, stopper.halt).await.map_err(Refusal::load)
+        match (Daemon::start(store, home, sockets, clock, stopper.halt).await.map_err(Refusal::load)?, fleet) {
+            (Some(ready), Some(fleet)) => Box::pin(ready.join(fleet, env)).await.map(Some).map_err(Refusal::load),
+            (ready, _) => Ok(ready),
+        }
     };
     if let Some(ready) = report(started.await)? {
         ready.serve().await;
@@ -108,7 +120,13 @@ pub async fn host_a_session(world: Result<World, Refusal>) -> Result<u8, Refusal
     let opened = async {
         apart::leave_terminal().map_err(Refusal::load)?;
         let admission = serde_json::from_reader(io::stdin().lock()).map_err(Refusal::load)?;
-        Hosted::open(admission, &world?, Stopper::listen().map_err(Refusal::load)?.halt).await
+        let mut world = world?;
+        // The daemon of a database names it, and keeps its URL.
+        if let Some(key) = std::env::args().nth(2) {
+            world.home.database = Some(Database { key, url: None });
+            world.store = Arc::new(RelayStore::new(Sockets::open(&world.home, &world.env).map_err(Refusal::load)?.store()));
+        }
+        Hosted::open(admission, &world, Stopper::listen().map_err(Refusal::load)?.halt).await
     };
     report(opened.await)?.serve().await;
     Ok(0)

@@ -47,9 +47,9 @@ fn main() -> ExitCode {
         Some(cinnabar_script::ARGUMENT) => {
             Ok(u8::from(apart::leave_terminal().is_err() || cinnabar_script::main().is_err()))
         }
-        Some(cinnabar_link::daemon::ARGUMENT) => block_on(daemon::be_the_daemon(world(None, None))),
+        Some(cinnabar_link::daemon::ARGUMENT) => block_on(daemon::be_the_daemon()),
         Some(cinnabar_os::screen::ARGUMENT) => cinnabar_os::screen::main().map(|()| 0).map_err(Refusal::load),
-        Some(hosted::ARGUMENT) => block_on(daemon::host_a_session(world(None, None))),
+        Some(hosted::ARGUMENT) => block_on(daemon::host_a_session(world(None, Some(stores::FILES)))),
         Some(cinnabar_local::keeper::ARGUMENT) => block_on(local::be_the_keeper()),
         Some(keeper::ARGUMENT) => block_on(async { keeper::main().await.map(|()| 0).map_err(Refusal::load) }),
         _ => start(),
@@ -100,7 +100,7 @@ fn world(project: Option<&Path>, store: Option<&str>) -> Result<World, Refusal> 
     let mut env = Env::capture();
     Home::pin(&mut env).map_err(Refusal::load)?;
     let address = stores::address(store, &mut env)?;
-    let home = Home::locate(&env).map_err(Refusal::load)?;
+    let home = Home { database: address.as_ref().map(stores::database), ..Home::locate(&env).map_err(Refusal::load)? };
     let folder = launch::folder(project.unwrap_or(Path::new(".")))?;
     Ok(World {
         store: stores::open(address.as_ref(), &home)?,

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use cinnabar_os::{Env, Home};
+use cinnabar_os::{Database, Env, Home};
 use cinnabar_postgres::{Address, PostgresStore, Role};
 use cinnabar_runner::Refusal;
-use cinnabar_session::store::Store;
+use cinnabar_session::{store::Store, text};
 use cinnabar_store::FileStore;
 
 /// The database that `--store` names, or else the variable, which leaves `env` so that no child has it.
@@ -28,4 +28,9 @@ pub fn open(address: Option<&Address>, home: &Home) -> Result<Arc<dyn Store>, Re
         Some(address) => Arc::new(PostgresStore::new(address, Role::Alone).map_err(Refusal::usage)?),
         None => Arc::new(FileStore::new(home.sessions.clone())),
     })
+}
+
+/// URLs that lead to one database as one user share a daemon, whatever else they say.
+pub fn database(address: &Address) -> Database {
+    Database { key: format!("{:.16}", text::digest(address.place().as_bytes())), url: Some(address.url.text.clone()) }
 }

@@ -55,7 +55,9 @@ pub async fn run(args: Window, move_here: bool, mut world: World) -> Result<u8, 
         }
     };
     let relay = world.env.path(multiplex::FAREWELL);
-    let World { env, home, folder, clock, .. } = world;
+    let World { env, home, folder, clock, store, .. } = world;
+    // From here on the daemon reads it, so a window keeps no connection to a database.
+    drop(store);
     let opening = Opening {
         sockets,
         executable,

@@ -6,7 +6,6 @@ use std::{
     sync::Arc,
 };
 
-use cinnabar_os::build::Running;
 use cinnabar_protocol::{
     Kind, SessionId, Standing,
     board::{Board, Card, Project, Rows, State},
@@ -66,15 +65,18 @@ pub fn live_card(id: SessionId, standing: &Standing) -> Card {
         is_recorded: standing.is_recorded,
         ask: standing.asks.first().cloned(),
         bytes: None,
+        host: None,
     }
 }
 
-fn stored_card(Summary { meta, modified_at, bytes, live }: Summary, mark: Option<&Mark>, build: &Running) -> Card {
+fn stored_card(Summary { meta, modified_at, bytes, live }: Summary, mark: Option<&Mark>, daemon: &Daemon) -> Card {
+    let host = daemon.state().others.hosts.stranded.get(&meta.id).cloned();
     let (state, now) = match mark {
         // Someone holds it who has no socket here.
         _ if live => (State::Running, None),
         Some(Mark::Crashed(why)) => (State::Crashed, Some(format!("its runner {why}"))),
-        Some(Mark::Hosted) => (State::Crashed, Some(format!("its runner {}", unseen_ending(build, modified_at)))),
+        Some(Mark::Hosted) if let Some(host) = host => (State::Crashed, Some(format!("its host {host} stopped answering"))),
+        Some(Mark::Hosted) => (State::Crashed, Some(format!("its runner {}", unseen_ending(&daemon.build, modified_at)))),
         Some(Mark::Stopped) => (State::Stopped, None),
         Some(Mark::Released(_)) | None => (State::Parked, None),
     };
@@ -94,6 +96,7 @@ fn stored_card(Summary { meta, modified_at, bytes, live }: Summary, mark: Option
         is_recorded: true,
         ask: None,
         bytes: Some(bytes),
+        host: None,
     }
 }
 
@@ -104,9 +107,14 @@ impl Daemon {
 
     pub(crate) fn card(&self, summary: Summary, marks: &BTreeMap<SessionId, Mark>) -> Card {
         let id = summary.meta.id;
-        match self.state().live.get(&id) {
-            Some(live) => Card { bytes: Some(summary.bytes), ..live_card(id, &live.standing) },
-            None => stored_card(summary, marks.get(&id), &self.build),
+        let live = {
+            let state = self.state();
+            let own = state.live.get(&id).map(|live| live_card(id, &live.standing));
+            own.or_else(|| Some(state.others.sessions.get(&id)?.card.clone()))
+        };
+        match live {
+            Some(card) => Card { bytes: Some(summary.bytes), ..card },
+            None => stored_card(summary, marks.get(&id), self),
         }
     }
 
@@ -115,11 +123,14 @@ impl Daemon {
         let (marks, mut stored) = (self.store.marks().await?, Stored::default());
         let mut hidden = BTreeSet::new();
         let (live, talking): (BTreeSet<_>, BTreeSet<_>) = {
-            let live = &self.state().live;
+            let state = self.state();
+            let live = &state.live;
             let here = live.iter().filter(|(_, live)| {
                 live.standing.project == view.project && live.standing.has_messages && live.standing.is_recorded
             });
-            (live.keys().copied().collect(), here.map(|(id, _)| *id).collect())
+            let far = state.far().filter(|card| card.project == view.project && card.has_messages).map(|card| card.id);
+            let all = live.keys().chain(state.others.sessions.keys());
+            (all.copied().collect(), here.map(|(id, _)| *id).chain(far).collect())
         };
         for (id, mark) in marks.iter().filter(|(id, _)| !live.contains(id)) {
             match mark {
@@ -130,7 +141,7 @@ impl Daemon {
                     self.summary(*id)
                         .await?
                         .filter(|found| !found.live)
-                        .map(|found| stored_card(found, Some(mark), &self.build)),
+                        .map(|found| stored_card(found, Some(mark), self)),
                 ),
             }
         }
@@ -163,7 +174,7 @@ impl Daemon {
                 .into_iter()
                 .filter(is_shown)
                 .take(PARKED_ROWS)
-                .map(|found| stored_card(found, None, &self.build))
+                .map(|found| stored_card(found, None, self))
                 .collect();
             stored.older = total.saturating_sub(hidden.len() + stored.parked.len());
         }
@@ -186,9 +197,10 @@ impl Daemon {
     pub(crate) fn board(&self, view: &View, stored: &Stored) -> Board {
         let state = self.state();
         let wanted = state.live.iter().filter(|(_, live)| view.rows || !live.standing.asks.is_empty());
-        let marked = stored.marked.iter().filter(|card| !state.live.contains_key(&card.id)).cloned();
+        let marked = stored.marked.iter().filter(|card| !state.is_live(&card.id)).cloned();
         let (mut needs, rest): (Vec<_>, Vec<_>) = wanted
             .map(|(id, live)| live_card(*id, &live.standing))
+            .chain(state.far().filter(|card| view.rows || card.ask.is_some()).cloned())
             .chain(marked)
             .partition(|card| matches!(card.state, State::Asking | State::Crashed));
         needs.sort_by_key(|card| (card.since, card.id));
@@ -198,7 +210,7 @@ impl Daemon {
             let mut elsewhere: Vec<_> =
                 active(&state).into_values().filter(|other| other.path != view.project).collect();
             elsewhere.sort_by_key(|other| Reverse((other.running, other.live)));
-            let parked = stored.parked.iter().filter(|card| !state.live.contains_key(&card.id)).cloned().collect();
+            let parked = stored.parked.iter().filter(|card| !state.is_live(&card.id)).cloned().collect();
             Rows { project: view.project.clone(), live, parked, older: stored.older, elsewhere }
         });
 
@@ -208,8 +220,10 @@ impl Daemon {
                 .live
                 .values()
                 .filter(|live| live.standing.is_at_work() && live.standing.asks.is_empty())
-                .count(),
+                .count()
+                + state.far().filter(|card| card.state == State::Running).count(),
             outlasts: state.outlasts_a_window(),
+            is_cut_off: state.others.is_cut_off,
             rows,
         }
     }
@@ -240,11 +254,13 @@ impl Daemon {
 /// The projects that have live sessions.
 fn active(state: &crate::State) -> BTreeMap<String, Project> {
     let mut projects = BTreeMap::<_, Project>::new();
-    for standing @ Standing { project: path, asks, since, .. } in state.live.values().map(|live| &live.standing) {
+    let own = state.live.values().map(|live| &live.standing);
+    let own = own.map(|standing| (&standing.project, standing.is_at_work() && standing.asks.is_empty(), standing.since));
+    for (path, is_running, since) in own.chain(state.far().map(|card| (&card.project, card.state == State::Running, card.since))) {
         let project = projects.entry(path.clone()).or_insert(Project { path: path.clone(), ..Project::default() });
         project.live += 1;
-        project.running += usize::from(standing.is_at_work() && asks.is_empty());
-        project.since = project.since.max(*since);
+        project.running += usize::from(is_running);
+        project.since = project.since.max(since);
     }
     projects
 }

@@ -9,7 +9,7 @@ use cinnabar_protocol::{
     SessionId,
     method::Empty,
     rpc::RpcError,
-    window::{BOARD, DaemonStatus, Handed, Line, Renaming, Reply, RunCommand, ToDaemon, View},
+    window::{BOARD, DaemonStatus, Handed, Line, NEEDED, Renaming, Reply, RunCommand, ToDaemon, View},
 };
 use cinnabar_runner::{find_session, history};
 use cinnabar_session::store::Mark;
@@ -50,7 +50,9 @@ impl Daemon {
         loop {
             let (now, epoch) = (view.borrow_and_update().clone(), self.state().epoch);
             if let Some(now) = now {
-                if stored_for.replace((now.clone(), epoch)) != stored_for {
+                if self.state().others.is_cut_off {
+                    (stored, stored_for) = Default::default();
+                } else if stored_for.replace((now.clone(), epoch)) != stored_for {
                     // A store that cannot be read must not hide the live sessions.
                     let read = self.stored(&now).await;
                     stored = read
@@ -89,6 +91,7 @@ impl Daemon {
             ToDaemon::Hello(_) => self.update(|state| {
                 state.windows.push(Arc::clone(link));
                 state.waits_until = None;
+                self.fleet().iter().for_each(|_| link.notify(NEEDED, &true));
             }),
             ToDaemon::KeepUp(mut stay) => self.update(|state| {
                 stay.until_stopped |= state.stay.as_ref().is_some_and(|old| old.until_stopped);
@@ -137,6 +140,8 @@ impl Daemon {
             }
             ToDaemon::Handover(executable) => return Ok(json!(self.hand_over(executable.path.into()).await?)),
             ToDaemon::Admit(admission) => return Ok(json!(self.admit(admission).await?)),
+            ToDaemon::Probe(named) => return Ok(json!(self.admit_far(named.id).await?.is_some())),
+            ToDaemon::MissingFolder(named) => return Ok(json!(self.missing_folder(named.id).await?)),
             ToDaemon::StoredHistory(stored) => {
                 return Ok(json!(history::page(&*self.store, stored.id, stored.before).await?));
             }
@@ -147,7 +152,7 @@ impl Daemon {
                 return Ok(json!(self.card(found, &self.store.marks().await?)));
             }
             ToDaemon::AnswerInPlace(answer) => {
-                let runner = self.link(answer.id).context("that session has no runner any more")?;
+                let runner = self.runner(answer.id).context("that session has no runner any more")?;
                 return Ok(json!(runner.call::<Reply>(&answer.answering).await?));
             }
         }
@@ -184,7 +189,7 @@ impl Daemon {
     }
 
     async fn rename(&self, Renaming { id, title }: Renaming) -> Result<()> {
-        if let Some(runner) = self.link(id) {
+        if let Some(runner) = self.runner(id) {
             return Ok(runner.call::<RunCommand>(&Line { line: format!("/rename {title}") }).await.map(drop)?);
         }
         history::retitle(&*self.store, id, &title, self.clock).await?;
@@ -196,10 +201,16 @@ impl Daemon {
         Ok(())
     }
 
-    async fn close(&self, id: SessionId) -> Result<()> {
+    /// Returns whether the session was live here.
+    pub(crate) async fn stop_live(&self, id: SessionId) -> bool {
         let has_messages = self.state().live.get(&id).map(|live| live.standing.has_messages);
-        if let Some(stays) = has_messages {
-            self.park(id, stays).await;
+        let Some(stays) = has_messages else { return false };
+        self.park(id, stays).await;
+        true
+    }
+
+    async fn close(&self, id: SessionId) -> Result<()> {
+        if self.stop_live(id).await || self.stop_far(id).await? {
             return Ok(());
         }
         let meta = self.summary(id).await?.ok_or_else(|| anyhow!("that session is no longer stored"))?.meta;

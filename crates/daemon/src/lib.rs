@@ -2,12 +2,15 @@
 
 mod board;
 mod clients;
+mod elsewhere;
+mod fleet;
 mod runners;
 mod schedules;
+mod tunnels;
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
     time::Duration,
 };
 
@@ -22,7 +25,7 @@ use cinnabar_os::{
 use cinnabar_protocol::{
     SessionId,
     method::Empty,
-    window::{HANDING_OVER, Stay},
+    window::{HANDING_OVER, NEEDED, Stay},
 };
 use cinnabar_session::store::Store;
 use tokio::{
@@ -50,11 +53,14 @@ pub struct Daemon {
     looking: tokio::sync::Mutex<()>,
     /// Parks every session, and ends the daemon.
     stop: CancellationToken,
+    /// Empty on the file store.
+    membership: OnceLock<fleet::Membership>,
 }
 
 #[derive(Default)]
 struct State {
     live: BTreeMap<SessionId, Live>,
+    others: fleet::Others,
     /// Held while a session is admitted or adopted, so that it gets one runner and one watcher.
     turns: HashMap<SessionId, Arc<tokio::sync::Mutex<()>>>,
     windows: Vec<Arc<Link>>,
@@ -130,8 +136,8 @@ impl Daemon {
         };
         let listener = Listener::bind(sockets.daemon()).context("cannot listen on the daemon's socket")?;
         let state = Mutex::new(State { waits_until: Some(Instant::now() + WINDOW_PATIENCE), ..State::default() });
-        let (build, (changed, rescheduled, looking)) = (Running::hold()?, Default::default());
-        let daemon = Self { store, home, sockets, clock, build, state, changed, rescheduled, looking, stop };
+        let (build, (changed, rescheduled, looking, membership)) = (Running::hold()?, Default::default());
+        let daemon = Self { store, home, sockets, clock, build, state, changed, rescheduled, looking, stop, membership };
         Ok(Some(Ready { daemon: Arc::new(daemon), listener, _lock: lock }))
     }
 
@@ -210,7 +216,9 @@ impl Ready {
         if is_handing_over {
             windows.iter().for_each(|window| window.notify(HANDING_OVER, &Empty {}));
         } else {
+            windows.iter().for_each(|window| window.notify(NEEDED, &false));
             daemon.park_all().await;
+            daemon.leave_fleet().await;
         }
         let flushed = futures_util::future::join_all(windows.iter().map(|window| window.flushed()));
         if tokio::time::timeout(Duration::from_secs(1), flushed).await.is_err() {

@@ -66,11 +66,14 @@ impl Daemon {
         let held = self.state().live.get(&id).map(|live| (Arc::clone(&live.link), live.gone.clone()));
         match held {
             Some((link, _)) if answers(&link).await => {
-                return Ok(Admitted { socket, was_live: true });
+                return Ok(Admitted { socket, was_live: true, host: None });
             }
             Some((_, gone)) => gone.cancelled().await,
-            None if self.watch(id, &mut None).await => return Ok(Admitted { socket, was_live: true }),
+            None if self.watch(id, &mut None).await => return Ok(Admitted { socket, was_live: true, host: None }),
             None => {}
+        }
+        if let Some(admitted) = self.admit_far(id).await? {
+            return Ok(admitted);
         }
         let mut ending = String::new();
         // A runner that dies before it says anything gets a second try on the same id.
@@ -79,7 +82,7 @@ impl Daemon {
             let (child, is_ready) = self.spawn(&admission).await?;
             let mut child = Some(child);
             if is_ready && self.watch(id, &mut child).await {
-                return Ok(Admitted { socket, was_live: false });
+                return Ok(Admitted { socket, was_live: false, host: None });
             }
             // One that is ready and yet cannot be reached is of no use to anyone.
             child.iter_mut().filter(|_| is_ready).try_for_each(Child::start_kill)?;
@@ -95,6 +98,7 @@ impl Daemon {
         let last_words = file::private().truncate(true).open(self.sockets.last_words(id))?;
         let mut command = Command::new(executable);
         command.arg(hosted::ARGUMENT).env_clear().envs(Env::unpack(env)?.iter()).current_dir(folder);
+        command.args(self.sockets.database().map(|database| &database.key));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(last_words);
         let mut child = command.spawn().with_context(|| format!("cannot run {executable}"))?;
         let (mut input, output) = child.stdin.take().zip(child.stdout.take()).context("a runner has no pipes")?;

@@ -12,7 +12,7 @@ use cinnabar_protocol::SessionId;
 use serde::{Deserialize, Serialize};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
-    sync::{Semaphore, mpsc},
+    sync::{Semaphore, mpsc, watch},
 };
 
 const LETTER_BYTES: usize = 64 * 1024;
@@ -31,11 +31,20 @@ pub enum Letter {
     Stop(SessionId),
 }
 
-pub type Outbox = mpsc::UnboundedReceiver<(StationId, Letter, Vec<u8>)>;
+pub struct Sent {
+    pub to: StationId,
+    pub letter: Letter,
+    pub body: Vec<u8>,
+    _unposted: watch::Receiver<()>,
+}
+
+pub type Outbox = mpsc::UnboundedReceiver<Sent>;
 
 /// The tunnels of one station. A letter can be lost only with a station, and its tunnels end with it.
 pub struct Tunnels {
-    outbox: mpsc::UnboundedSender<(StationId, Letter, Vec<u8>)>,
+    outbox: mpsc::UnboundedSender<Sent>,
+    /// Each tunnel has a receiver, and so has each letter until it is posted.
+    busy: watch::Sender<()>,
     open: Mutex<HashMap<(StationId, u64), End>>,
 }
 
@@ -48,7 +57,7 @@ struct End {
 impl Tunnels {
     pub fn new() -> (Arc<Self>, Outbox) {
         let (outbox, letters) = mpsc::unbounded_channel();
-        (Arc::new(Self { outbox, open: Mutex::default() }), letters)
+        (Arc::new(Self { outbox, busy: watch::Sender::default(), open: Mutex::default() }), letters)
     }
 
     fn ends(&self) -> MutexGuard<'_, HashMap<(StationId, u64), End>> {
@@ -56,9 +65,14 @@ impl Tunnels {
     }
 
     pub fn send(&self, to: StationId, letter: Letter, body: Vec<u8>) {
-        if self.outbox.send((to, letter, body)).is_err() {
+        if self.outbox.send(Sent { to, letter, body, _unposted: self.busy.subscribe() }).is_err() {
             self.ends().clear();
         }
+    }
+
+    /// Returns once every tunnel has closed, and all that it carried is posted.
+    pub async fn flushed(&self) {
+        self.busy.closed().await;
     }
 
     /// Joins `socket` to a session's runner at that station.
@@ -100,8 +114,9 @@ impl Tunnels {
     ) {
         let ((sender, mut came), credit) = (mpsc::channel::<Vec<u8>>(CREDIT), Arc::new(Semaphore::new(CREDIT)));
         self.ends().insert((peer, number), End { came: sender, credit: Arc::clone(&credit) });
-        let tunnels = Arc::clone(self);
+        let (tunnels, busy) = (Arc::clone(self), self.busy.subscribe());
         tokio::spawn(async move {
+            let _busy = busy;
             if let Some((mut input, mut output)) = socket.await.map(Socket::into_split) {
                 let outward = async {
                     let mut bytes = vec![0; LETTER_BYTES];

@@ -9,15 +9,17 @@ use cinnabar_protocol::{
     window::{DaemonStatus, Status},
 };
 use tokio::{
-    io::{AsyncBufReadExt, BufReader},
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
     process::Command,
 };
 
 use crate::{Inbox, Link};
 
-/// The first argument of a process that is to be the daemon. It prints one line: nothing once a daemon listens, or else
-/// why none does.
+/// The first argument of a process that is to be the daemon. It reads its database's URL, if any, from standard input,
+/// and prints one line: nothing once a daemon listens, or else why none does.
 pub const ARGUMENT: &str = "--be-the-daemon";
+/// What the other hosts of a fleet call this one, in place of the machine's name.
+pub const HOST_NAME: &str = "CINNABAR_HOST_NAME";
 const TRIES: u32 = 5;
 const ANSWER_PATIENCE: Duration = Duration::from_secs(10);
 /// A daemon that is leaving parks its sessions first.
@@ -36,7 +38,7 @@ pub async fn reach<M: Method>(
         {
             return Ok((link, inbox));
         }
-        tokio::time::timeout(START_PATIENCE, start(executable, env))
+        tokio::time::timeout(START_PATIENCE, start(sockets, executable, env))
             .await
             .map_err(|_| io::Error::other("the daemon did not start in 30 seconds; see `cinnabar daemon status`"))??;
     }
@@ -55,13 +57,18 @@ async fn patiently<T>(answer: impl Future<Output = T>) -> io::Result<T> {
 }
 
 /// The daemon gets no keys: each runner has the environment of its own window.
-async fn start(executable: &Path, env: &Env) -> io::Result<()> {
-    let places = Home::VARIABLES.into_iter().chain(Clock::VARIABLES).filter_map(|name| Some((name, env.path(name)?)));
+async fn start(sockets: &Sockets, executable: &Path, env: &Env) -> io::Result<()> {
+    let url = sockets.database().map_or(Some(""), |database| database.url.as_deref());
+    let url = url.ok_or_else(|| io::Error::other("the daemon has gone; open a window, which starts another"))?;
+    let names = Home::VARIABLES.into_iter().chain(Clock::VARIABLES).chain([HOST_NAME, "SSL_CERT_FILE", "SSL_CERT_DIR"]);
+    let places = names.filter_map(|name| Some((name, env.path(name)?)));
     let mut command = Command::new(executable);
     command.arg(ARGUMENT).env_clear().envs(places).current_dir("/");
-    let spawned = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn();
+    let spawned = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn();
     let mut daemon =
         spawned.map_err(|error| io::Error::other(format!("cannot run {}: {error}", executable.display())))?;
+    // If it has ended already, what it said tells why.
+    daemon.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?.write_all(url.as_bytes()).await.ok();
     let mut said = String::new();
     BufReader::new(daemon.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?).read_line(&mut said).await?;
     if said.trim().is_empty() { Ok(()) } else { Err(io::Error::other(said.trim().to_owned())) }

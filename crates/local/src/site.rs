@@ -60,7 +60,8 @@ impl Site {
     }
 
     pub(crate) fn socket(&self) -> io::Result<PathBuf> {
-        Ok(Sockets::open(&self.home, &self.env)?.folder().join("local"))
+        // One model serves the sessions of every store.
+        Ok(Sockets::open(&Home { database: None, ..self.home.clone() }, &self.env)?.folder().join("local"))
     }
 
     pub(crate) fn keeper_lock(&self) -> io::Result<PathBuf> {

@@ -18,6 +18,23 @@ pub struct Home {
     pub sessions: PathBuf,
     /// The folder under which each session gets its scratch folder.
     pub temp: PathBuf,
+    /// Where the sessions are, if that is not in `sessions`.
+    pub database: Option<Database>,
+}
+
+/// A database of sessions, which has a daemon of its own.
+#[derive(Clone)]
+pub struct Database {
+    /// Tells it from other databases, and holds no secret.
+    pub key: String,
+    /// What starts its daemon. A runner that a daemon has started does not have it.
+    pub url: Option<String>,
+}
+
+impl std::fmt::Debug for Database {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.key)
+    }
 }
 
 impl Home {
@@ -58,7 +75,7 @@ impl Home {
         };
         let sessions = own("CINNABAR_SESSION_DIR")?.unwrap_or_else(|| state.join("sessions"));
         let temp = own("CINNABAR_TMPDIR")?.or(own("TMPDIR")?).unwrap_or_else(|| "/tmp".into());
-        Ok(Self { user, config, state, sessions, temp })
+        Ok(Self { user, config, state, sessions, temp, database: None })
     }
 
     /// Holds one folder per session, with the tool output that was too long to send.

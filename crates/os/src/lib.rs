@@ -25,5 +25,5 @@ pub mod watch;
 
 pub use clock::Clock;
 pub use env::Env;
-pub use home::Home;
+pub use home::{Database, Home};
 pub use scratch::Scratch;

@@ -9,7 +9,7 @@ use std::{
 use tokio::net::UnixListener;
 pub use tokio::net::UnixStream as Socket;
 
-use crate::{Env, Home, file, scratch};
+use crate::{Database, Env, Home, file, scratch};
 
 /// macOS allows a socket's path 103 bytes, and a session's name takes 42 of them.
 const MAX_FOLDER_BYTES: usize = 61;
@@ -17,19 +17,24 @@ const SUFFIX: &str = ".sock";
 
 /// The folder of the sockets that go with one store of sessions.
 #[derive(Debug, Clone)]
-pub struct Sockets(PathBuf);
+pub struct Sockets(PathBuf, Option<Database>);
 
 impl Sockets {
     /// Whoever comes first chooses the folder, and leaves a link to it. So logins that differ in their runtime folder
     /// still find one daemon.
     pub fn open(home: &Home, env: &Env) -> io::Result<Self> {
-        let key =
-            format!("{:08x}", crc32fast::hash(crate::path::resolve(&home.sessions).as_os_str().as_encoded_bytes()));
+        let mut store = crate::path::resolve(&home.sessions).into_os_string();
+        home.database.iter().for_each(|database| store.push(&database.key));
+        let key = format!("{:08x}", crc32fast::hash(store.as_encoded_bytes()));
+        Self::choose(home, env, &key).map(|folder| Self(folder, home.database.clone()))
+    }
+
+    fn choose(home: &Home, env: &Env, key: &str) -> io::Result<PathBuf> {
         let links = links(home);
-        let link = links.join(&key);
+        let link = links.join(key);
         if let Ok(folder) = fs::read_link(&link) {
             if make_own(&folder).is_ok() {
-                return Ok(Self(folder));
+                return Ok(folder);
             }
             file::absent_is_none(fs::remove_file(&link))?;
         }
@@ -47,8 +52,8 @@ impl Sockets {
                 io::Error::other("there is no folder for sockets; set XDG_RUNTIME_DIR to a short path of yours")
             })?;
         match symlink(&folder, &link) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => fs::read_link(&link).map(Self),
-            linked => linked.map(|()| Self(folder)),
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => fs::read_link(&link),
+            linked => linked.map(|()| folder),
         }
     }
 
@@ -68,6 +73,25 @@ impl Sockets {
 
     pub fn daemon_lock(&self) -> PathBuf {
         self.0.join("daemon.lock")
+    }
+
+    pub fn database(&self) -> Option<&Database> {
+        self.1.as_ref()
+    }
+
+    /// Where the daemon of a database makes its runners' calls to it.
+    pub fn store(&self) -> PathBuf {
+        self.0.join("store")
+    }
+
+    /// Holds the id by which the database knows the latest daemon.
+    pub fn host(&self) -> PathBuf {
+        self.0.join("host")
+    }
+
+    /// Leads to a runner on another host.
+    pub fn door(&self, number: u64) -> PathBuf {
+        self.0.join(format!("{number:x}.door"))
     }
 
     pub fn session(&self, id: impl std::fmt::Display) -> PathBuf {

@@ -2,6 +2,7 @@
 
 mod address;
 mod database;
+pub mod fleet;
 mod host;
 mod listing;
 mod log;

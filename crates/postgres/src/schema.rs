@@ -4,7 +4,7 @@ use deadpool_postgres::HookError;
 use tokio_postgres::{Client, SimpleQueryMessage, error::SqlState};
 
 /// A schema's version is how many of these it has had. One that has been released never changes.
-const MIGRATIONS: &[&str] = &[include_str!("../migrations/1.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("../migrations/1.sql"), include_str!("../migrations/2.sql")];
 
 /// Whatever the server's defaults are, a commit is durable, and each statement sees those before it.
 const SETTINGS: &str = "

@@ -19,6 +19,8 @@ pub const EVENT: &str = "event";
 pub const BOARD: &str = "board";
 /// The daemon is about to make way for that of another build.
 pub const HANDING_OVER: &str = "daemon/handing_over";
+/// It holds whether a window is to start another daemon at once if this one goes, since turns would wait for it.
+pub const NEEDED: &str = "daemon/needed";
 
 macro_rules! requests {
     ($(#[$doc:meta])* $request:ident { $($(#[$about:meta])* $name:literal $marker:ident($params:ty) -> $result:ty;)+ }) => {

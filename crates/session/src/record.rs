@@ -19,7 +19,7 @@ use crate::{
 pub const FORMAT: u32 = 1;
 
 /// A record with its place in the log.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     /// Counts from 1 without gaps, so a gap shows damage.
     pub seq: u64,

@@ -53,6 +53,9 @@ pub struct Receipt {
     pub detail: String,
     /// The first of the earlier times that were missed, for which this fire stands too.
     pub missed_since: Option<i64>,
+    /// In a fleet, the daemon that has taken the fire on. The others leave it alone while that one lives.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

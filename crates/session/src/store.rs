@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::{BlobId, Entry, Meta, Todo, schedule::Schedule};
 
 /// The right to write one session. A later opener's token voids it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lease {
     pub id: SessionId,
     pub token: u64,
@@ -27,10 +27,10 @@ pub struct StoreUrl {
 }
 
 /// A place in one session's log, which only the store that gave it can interpret. The default is the start.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cursor(pub u64);
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Page {
     pub entries: Vec<Entry>,
     /// A sentence for each damaged record that was passed over.
@@ -39,14 +39,14 @@ pub struct Page {
     pub next: Option<Cursor>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Opened {
     pub lease: Lease,
     /// A sentence on what had to be mended before the log could grow.
     pub repair: Option<String>,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
     pub meta: Meta,
     /// Unix time in milliseconds.
@@ -64,7 +64,7 @@ impl Summary {
 }
 
 /// Which sessions to list. Each condition that is set must hold.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Query {
     pub id: Option<SessionId>,
     pub project: Option<String>,
@@ -127,7 +127,7 @@ impl FileLease {
     }
 }
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, thiserror::Error, Serialize, Deserialize)]
 pub enum StoreError {
     #[error("there is no session {0}; `cinnabar sessions list --all` shows the saved ones")]
     NotFound(SessionId),

@@ -4,6 +4,7 @@
 mod conformance;
 mod files;
 mod memory;
+pub mod relay;
 
 pub use files::FileStore;
 pub use memory::MemoryStore;

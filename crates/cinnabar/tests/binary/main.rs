@@ -14,6 +14,7 @@ mod crashes;
 mod crew;
 mod daemon;
 mod file_tools;
+mod fleet;
 mod health;
 mod history;
 mod hooks;

@@ -48,7 +48,7 @@ impl Session {
             self.add(InputRow::Prompt { content, id, priority, schema: None, sent_at: None, origin: None }).await?;
             let begin = |receipt: &mut Receipt| {
                 if receipt.state == Fate::Starting {
-                    receipt.state = Fate::Running;
+                    (receipt.state, receipt.detail) = (Fate::Running, String::new());
                 }
             };
             self.file(&fire, begin).await.map_err(RpcError::internal)

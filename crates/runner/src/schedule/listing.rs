@@ -46,7 +46,7 @@ pub fn lines(schedule: &Schedule) -> Vec<String> {
 
 /// All but what starts its runner.
 pub fn json(schedule: &Schedule) -> Value {
-    let receipt = |Receipt { due, at, session, state, detail, missed_since }: &Receipt| {
+    let receipt = |Receipt { due, at, session, state, detail, missed_since, .. }: &Receipt| {
         json!({
             "due": rfc3339(*due), "at": rfc3339(*at), "session_id": session, "state": state, "detail": detail,
             "missed_since": missed_since.map(rfc3339),

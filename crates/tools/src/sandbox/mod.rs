@@ -91,7 +91,7 @@ impl Sandbox {
 
     fn places(&self) -> &Places {
         self.places.get_or_init(|| {
-            let Home { user, config, state, sessions, temp } = &self.home;
+            let Home { user, config, state, sessions, temp, .. } = &self.home;
             let resolved = |paths: Vec<PathBuf>| paths.iter().map(|path| path::resolve(path)).collect::<Vec<_>>();
             let temp =
                 [self.env.path("TMPDIR").unwrap_or("/tmp".into()), temp.clone(), "/tmp".into(), "/var/tmp".into()];

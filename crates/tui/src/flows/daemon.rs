@@ -10,7 +10,7 @@ use cinnabar_protocol::{
     chat::Tone,
     method::Empty,
     rpc::Method,
-    window::{self, BOARD, HANDING_OVER, Listing, Search, View},
+    window::{self, BOARD, HANDING_OVER, Listing, NEEDED, Search, View},
 };
 
 use super::Ui;
@@ -46,12 +46,14 @@ impl Ui {
             match &incoming.method[..] {
                 BOARD if let Ok(board) = incoming.params() => self.with(|app| app.take_board(board)),
                 HANDING_OVER => is_handing_over = true,
+                NEEDED => self.0.needs_daemon.set(incoming.params() == Ok(true)),
                 _ => {}
             }
         }
         if self.0.is_leaving.get() {
             return Ok(());
-        } else if is_handing_over {
+        } else if is_handing_over || self.0.needs_daemon.get() {
+            self.with(|app| app.has_lost_daemon = true);
             return self.daemon().await.map(drop);
         }
         self.with(|app| {

@@ -222,6 +222,7 @@ impl Ui {
             let handed = self.opening().sockets.folder().join(format!("{}.restart", tether.id));
             file::put_derived(&handed, &serde_json::to_vec(&restart)?)?;
             command.env(RESTART_VARIABLE, handed);
+            command.envs(self.opening().sockets.database().and_then(|own| Some(("CINNABAR_STORE", own.url.as_ref()?))));
             self.save_drafts();
             self.with(|app| app.ending = Some(Ok(Handoff::Replace(command, sender))));
             anyhow::Ok(Err(failure.await?)?)

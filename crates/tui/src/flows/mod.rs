@@ -56,6 +56,8 @@ struct Shared {
     /// How many lines are on their way to a runner. The window waits for them before it closes.
     sending: tokio::sync::watch::Sender<usize>,
     is_leaving: Cell<bool>,
+    /// Turns wait for the daemon, and no one has asked it to stop.
+    needs_daemon: Cell<bool>,
 }
 
 impl Ui {
@@ -81,7 +83,7 @@ impl Ui {
         }
         app.start(async |ui| ui.watch_installs().await);
         app.start(async |ui| ui.check_sign_ins().await);
-        let (daemon, vetted, told_of_build, sending, is_leaving) = Default::default();
+        let (daemon, vetted, told_of_build, sending, is_leaving, needs_daemon) = Default::default();
         let changed = Arc::new(Notify::new());
         let wake = Arc::clone(&changed);
         cinnabar_pager::on_highlighter_ready(move || wake.notify_one());
@@ -94,6 +96,7 @@ impl Ui {
             told_of_build,
             sending,
             is_leaving,
+            needs_daemon,
         }))
     }
 

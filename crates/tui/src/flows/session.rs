@@ -341,7 +341,7 @@ impl Ui {
                 chat.let_go(self.opening().clock.now());
                 was_far
             });
-            if was_far == Some(true) {
+            if was_far == Some(true) && self.0.needs_daemon.get() {
                 self.with(|app| app.start(async move |ui| ui.rejoin(&tether).await));
             }
         }

@@ -1,0 +1,100 @@
+//! Each time of a schedule fires once in the whole fleet.
+
+use std::collections::BTreeSet;
+
+use cinnabar_testkit::{Postgres, wait_for};
+use rustix::process::Signal;
+use serde_json::Value;
+
+use super::{Fleet, LONG, SHORT, everything};
+use crate::world::{KEY, World, has, kill};
+
+/// A minute passes in a second.
+fn hurry(fleet: &mut Fleet<'_>) {
+    let now = jiff::Timestamp::now().as_millisecond();
+    fleet.hosts.iter_mut().for_each(|host| host.set("CINNABAR_TEST_CLOCK", &format!("{now},{now},60")));
+}
+
+fn receipts(fleet: &Fleet<'_>) -> Vec<Value> {
+    let schedule: Value = serde_json::from_str(&fleet.sql("SELECT schedule FROM schedules")).unwrap();
+    schedule["receipts"].as_array().unwrap().clone()
+}
+
+fn add(host: &World, args: &[&str]) {
+    host.cinnabar(&[&["schedule", "add"], args].concat()).ok();
+}
+
+#[test]
+fn no_time_fires_twice_while_hosts_are_killed_and_paused_and_the_database_restarts() {
+    let server = Postgres::new();
+    let mut fleet = Fleet::down(&server, SHORT);
+    hurry(&mut fleet);
+    let fleet = fleet.up();
+    let [ash, birch, cedar] = &fleet.hosts;
+    fleet.hosts.iter().for_each(|host| drop(host.store_key("anthropic", KEY).ok()));
+    add(ash, &["--cron", "* * * * *", "tick"]);
+    // Every host asks the model server that the schedule was made with.
+    let goes_on = || {
+        let before = ash.server.count();
+        wait_for("two more fires", || ash.server.count() >= before + 2);
+    };
+    goes_on();
+    let paused = birch.daemons();
+    kill(&paused, Signal::STOP);
+    wait_for("its lease to run out", || !fleet.sql("SELECT name FROM living").contains("birch"));
+    kill(&paused, Signal::CONT);
+    server.restart();
+    goes_on();
+    for host in [ash, cedar] {
+        // A runner may end by itself meanwhile.
+        everything(host).into_iter().for_each(|process| _ = rustix::process::kill_process(process, Signal::KILL));
+    }
+    goes_on();
+    birch.cinnabar(&["daemon", "stop"]).ok();
+
+    let due = |said: Vec<&str>| said.concat().split_once(", due ").unwrap().1.split_once('\n').unwrap().0.to_owned();
+    let times = Vec::from_iter(ash.server.requests().iter().map(|request| due(request.said())));
+    assert_eq!(BTreeSet::from_iter(&times).len(), times.len(), "{times:?}");
+    let twice = "SELECT record::json->'input'->>'id' FROM records WHERE record LIKE '{\"input\":%' GROUP BY 1 HAVING count(*) > 1";
+    assert_eq!(fleet.sql(twice), "");
+    assert!(fleet.records("input", "tick") >= times.len());
+    fleet.assert_no_log_has_a_gap();
+}
+
+#[test]
+fn a_fire_waits_for_a_host_that_can_run_it() {
+    let mut fleet = Fleet::down(Postgres::shared(), LONG);
+    let now = jiff::Timestamp::now().as_millisecond();
+    // Its time comes only for the hosts that did not make it.
+    let later = format!("{now},{},1", now + 2 * 60 * 60 * 1000);
+    fleet.hosts[1..].iter_mut().for_each(|host| host.set("CINNABAR_TEST_CLOCK", &later));
+    let [ash, birch, cedar] = &fleet.hosts;
+    [ash, cedar].iter().for_each(|host| drop(host.store_key("anthropic", KEY).ok()));
+    birch.cinnabar(&["daemon", "start"]).ok();
+    add(ash, &["--in", "1h", "--sovereign", "once"]);
+    ash.cinnabar(&["daemon", "stop"]).ok();
+    ash.server.replies([cinnabar_testkit::Reply::bash("echo $HOME")]);
+    wait_for("the host with no key to try", || receipts(&fleet).first().is_some_and(|first| first["detail"] != ""));
+    has(&birch.cinnabar(&["schedule", "list"]).ok().stdout, "starting");
+
+    cedar.cinnabar(&["daemon", "start"]).ok();
+    wait_for("the fire", || receipts(&fleet)[0]["state"] == "completed");
+    has(ash.server.last().results()[0], &cedar.env["HOME"]);
+    assert_eq!((receipts(&fleet).len(), fleet.records("input", "once")), (1, 1));
+}
+
+#[test]
+fn a_fire_reaches_its_session_on_whichever_host_that_is_live() {
+    let mut fleet = Fleet::down(Postgres::shared(), LONG);
+    let now = jiff::Timestamp::now().as_millisecond();
+    fleet.hosts[1].set("CINNABAR_TEST_CLOCK", &format!("{now},{},1", now + 2 * 60 * 60 * 1000));
+    let fleet = fleet.up();
+    let [ash, birch, _] = &fleet.hosts;
+    ash.store_key("anthropic", KEY).ok();
+    let window = ash.chat(&["--title", "notes"]);
+    window.say("first", "done");
+    add(ash, &["--in", "1h", "-r", "notes", "look again"]);
+    window.shows("look again");
+    wait_for("the receipt", || receipts(&fleet)[0]["state"] == "completed");
+    assert_eq!((fleet.records("input", "look again"), birch.runners().len()), (1, 0));
+}
