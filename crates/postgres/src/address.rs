@@ -120,17 +120,20 @@ impl Address {
         let whole = parameters.after(&start);
         let mode = parameters.take("sslmode");
         let [roots, certificate, key] = FILES.map(|name| parameters.take(name).map(PathBuf::from));
-        let term = parameters.number("lease_seconds", 3600)?.map_or(TERM, |seconds| Duration::from_secs(seconds.into()));
+        let term =
+            parameters.number("lease_seconds", 3600)?.map_or(TERM, |seconds| Duration::from_secs(seconds.into()));
         let pool_size = parameters.number("pool_size", 100)?.map_or(POOL_SIZE, |size| size as usize);
         let mut config = parameters.after(&start).parse::<Config>().or_else(|error| {
             // What follows a stray & in a password reads as a parameter's name.
-            let cause = error.source().filter(|_| !hides_names).map_or("a part of it is wrong".into(), ToString::to_string);
+            let cause =
+                error.source().filter(|_| !hides_names).map_or("a part of it is wrong".into(), ToString::to_string);
             bad(format!("{cause}; {FORM}"))
         })?;
         if config.get_hosts().is_empty() {
             return bad(format!("it names no host; {FORM}"));
         }
-        let (mode, check) = security(mode.as_deref(), roots.as_ref().map(|roots| roots.as_os_str() == "system"), &config)?;
+        let (mode, check) =
+            security(mode.as_deref(), roots.as_ref().map(|roots| roots.as_os_str() == "system"), &config)?;
         config.ssl_mode(mode);
         config.connect_timeout(config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT));
         config.application_name(config.get_application_name().unwrap_or("cinnabar").to_owned());
@@ -145,7 +148,11 @@ impl Address {
         let password = config.get_password().map(|password| String::from_utf8_lossy(password).into_owned());
         let secrets = password.map(|password| {
             let encoded = user.split_once(':').map(|(_, encoded)| [format!("{user}@"), encoded.to_owned()]);
-            [text.to_owned(), whole.clone()].into_iter().chain(encoded.into_iter().flatten()).chain([password]).collect()
+            [text.to_owned(), whole.clone()]
+                .into_iter()
+                .chain(encoded.into_iter().flatten())
+                .chain([password])
+                .collect()
         });
         Ok(Self { url: StoreUrl { text: whole, secrets: secrets.unwrap_or_default() }, config, tls, term, pool_size })
     }
@@ -169,7 +176,9 @@ impl Address {
 /// As libpq has it, but that the default for another machine is `verify-full`. `system_roots` is absent if none are named.
 fn security(mode: Option<&str>, system_roots: Option<bool>, config: &Config) -> Result<(SslMode, Check), BadAddress> {
     let is_local = |host: &Host| match host {
-        Host::Tcp(name) => name.eq_ignore_ascii_case("localhost") || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback()),
+        Host::Tcp(name) => {
+            name.eq_ignore_ascii_case("localhost") || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+        }
         Host::Unix(_) => true,
     };
     let is_local = config.get_hosts().iter().all(is_local) && config.get_hostaddrs().iter().all(IpAddr::is_loopback);
@@ -179,7 +188,9 @@ fn security(mode: Option<&str>, system_roots: Option<bool>, config: &Config) -> 
         ("disable", _) => (SslMode::Disable, Check::Nothing),
         ("verify-full", _) => (SslMode::Require, Check::Name),
         ("allow" | "prefer" | "require" | "verify-ca", Some(true)) => {
-            return bad("sslrootcert=system needs sslmode=verify-full, since anyone can get a certificate from those roots");
+            return bad(
+                "sslrootcert=system needs sslmode=verify-full, since anyone can get a certificate from those roots",
+            );
         }
         ("allow" | "prefer", _) => (SslMode::Prefer, Check::Nothing),
         ("require", None) => (SslMode::Require, Check::Nothing),

@@ -81,7 +81,8 @@ impl Host {
             Role::Alone => (whoami::hostname().unwrap_or_default(), self.machine.as_ref()),
             Role::Daemon { name } => (plain(name), None),
         };
-        let (is_daemon, pid, term) = (self.role != Role::Alone, std::process::id() as i32, self.term.as_millis() as i64);
+        let (is_daemon, pid, term) =
+            (self.role != Role::Alone, std::process::id() as i32, self.term.as_millis() as i64);
         let sql = "SELECT renew($1, $2, $3, $4, $5, $6, $7)";
         let row = self.database.row(sql, &[&self.id, &name, &is_daemon, &machine, &pid, &term, &dropped]).await?;
         Ok(HashSet::from_iter(row.get::<_, Vec<i64>>(0)))

@@ -32,7 +32,8 @@ impl Filter {
         if let Some(id) = query.id {
             filter.add("id = ?", &id.to_string());
         } else if let Some(id) = query.whole_id() {
-            let unless_absent = "(id = ? OR NOT EXISTS (SELECT FROM sessions WHERE lead = $1 AND id = ? AND last_seq > 0))";
+            let unless_absent =
+                "(id = ? OR NOT EXISTS (SELECT FROM sessions WHERE lead = $1 AND id = ? AND last_seq > 0))";
             filter.add(unless_absent, &id.to_string());
         }
         query.project.iter().for_each(|project| filter.add("project = ?", project));
@@ -90,10 +91,21 @@ impl PostgresStore {
         let sql = "UPDATE sessions SET meta = $4, created_at = $5, project = $6, lower_title = $7, continuable = $8,
                 is_used = $9, is_mended = $10
             WHERE lead = $1 AND id = $2 AND fence = $3 RETURNING set_config('synchronous_commit', 'off', true)";
-        let (project, title) = (meta.project.as_deref().map(plain), meta.title.as_ref().map(|t| plain(&t.to_lowercase())));
+        let (project, title) =
+            (meta.project.as_deref().map(plain), meta.title.as_ref().map(|t| plain(&t.to_lowercase())));
         let (id, json, is_used) = (id.to_string(), self.json(meta)?, meta.has_messages || meta.title.is_some());
-        let parameters: [&(dyn ToSql + Sync); _] =
-            [&self.lead, &id, &fence, &json, &meta.created_at, &project, &title, &meta.continuable, &is_used, &is_mended];
+        let parameters: [&(dyn ToSql + Sync); _] = [
+            &self.lead,
+            &id,
+            &fence,
+            &json,
+            &meta.created_at,
+            &project,
+            &title,
+            &meta.continuable,
+            &is_used,
+            &is_mended,
+        ];
         Ok(!self.database().query(sql, &parameters).await?.is_empty())
     }
 

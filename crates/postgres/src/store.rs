@@ -103,7 +103,12 @@ impl Store for PostgresStore {
                 self.join().await?;
                 let sql = "UPDATE sessions SET holder = $4, is_mended = false
                     WHERE lead = $1 AND id = $2 AND fence = $3 RETURNING key";
-                if self.database().query(sql, &[&self.lead, &lease.id.to_string(), &fence, &self.host.id]).await?.is_empty() {
+                if self
+                    .database()
+                    .query(sql, &[&self.lead, &lease.id.to_string(), &fence, &self.host.id])
+                    .await?
+                    .is_empty()
+                {
                     return Ok(());
                 }
                 self.host.hold(fence)
@@ -149,7 +154,8 @@ impl Store for PostgresStore {
                 put AS (INSERT INTO blobs SELECT key, $4::text, $5::bytea FROM own ON CONFLICT DO NOTHING)
             SELECT key FROM own";
         let (blob, id, fence) = (BlobId::of(&bytes), lease.id.to_string(), lease.token as i64);
-        let rows = self.database().carry(bytes.len(), sql, &[&self.lead, &id, &fence, &blob.to_string(), &bytes]).await?;
+        let rows =
+            self.database().carry(bytes.len(), sql, &[&self.lead, &id, &fence, &blob.to_string(), &bytes]).await?;
         if rows.is_empty() { Err(self.fenced(lease)) } else { Ok(blob) }
     }
 

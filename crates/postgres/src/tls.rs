@@ -41,13 +41,15 @@ fn unreadable(file: &Path, cause: impl std::fmt::Display) -> BadAddress {
 }
 
 fn certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>, BadAddress> {
-    let found: Vec<_> = CertificateDer::pem_file_iter(file).and_then(Iterator::collect).map_err(|e| unreadable(file, e))?;
+    let found: Vec<_> =
+        CertificateDer::pem_file_iter(file).and_then(Iterator::collect).map_err(|e| unreadable(file, e))?;
     if found.is_empty() { Err(unreadable(file, "it holds no certificate")) } else { Ok(found) }
 }
 
 impl Tls {
     pub fn connector(&self) -> Result<MakeRustlsConnect, BadAddress> {
-        let (provider, refuse) = (Arc::new(aws_lc_rs::default_provider()), |error: Error| BadAddress(error.to_string()));
+        let (provider, refuse) =
+            (Arc::new(aws_lc_rs::default_provider()), |error: Error| BadAddress(error.to_string()));
         let verifier: Arc<dyn ServerCertVerifier> = match (self.check, self.roots.as_deref()) {
             (Check::Name, None) => {
                 Arc::new(rustls_platform_verifier::Verifier::new(Arc::clone(&provider)).map_err(refuse)?)
@@ -59,7 +61,8 @@ impl Tls {
                 Arc::new(Verifier { check, given, roots, algorithms: provider.signature_verification_algorithms })
             }
         };
-        let config = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions().map_err(refuse)?;
+        let config =
+            ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions().map_err(refuse)?;
         let config = config.dangerous().with_custom_certificate_verifier(verifier);
         let mut config = match &self.identity {
             Some((certificate, key)) => {

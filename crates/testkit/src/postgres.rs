@@ -19,7 +19,8 @@ static IS_ROOT: LazyLock<bool> = LazyLock::new(|| Command::new("id").arg("-u").o
 
 /// Debian keeps the server's programs off the path.
 static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
-    let debian = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().map(|entry| entry.unwrap().path().join("bin"));
+    let debian =
+        fs::read_dir("/usr/lib/postgresql").into_iter().flatten().map(|entry| entry.unwrap().path().join("bin"));
     let path = env::var_os("PATH").unwrap_or_default();
     let found = debian.chain(env::split_paths(&path)).find(|folder| folder.join("initdb").exists());
     found.expect("PostgreSQL is not installed; scripts/test installs it")
@@ -85,7 +86,10 @@ impl Postgres {
 
     fn program(&self, name: &str) -> Command {
         let mut command = unprivileged(&PROGRAMS.join(name));
-        command.env("PGDATA", self.folder.join("data")).env("PGHOST", &self.folder).env("PGPORT", self.port.to_string());
+        command
+            .env("PGDATA", self.folder.join("data"))
+            .env("PGHOST", &self.folder)
+            .env("PGPORT", self.port.to_string());
         command
     }
 
@@ -98,7 +102,9 @@ impl Postgres {
     /// Writes a file that only the server's user can read. `data/pg_hba.conf` is one.
     pub fn put(&self, name: &str, text: &str) -> PathBuf {
         let file = self.folder.join(name);
-        succeed(unprivileged(Path::new("sh")).args(["-c", r#"umask 077; printf %s "$2" >"$1""#, "sh"]).arg(&file).arg(text));
+        succeed(
+            unprivileged(Path::new("sh")).args(["-c", r#"umask 077; printf %s "$2" >"$1""#, "sh"]).arg(&file).arg(text),
+        );
         file
     }
 
@@ -139,7 +145,9 @@ impl Postgres {
     pub fn sql(&self, url: &str, sql: &str) -> String {
         let name = url.split('?').next().unwrap().rsplit('/').next().unwrap();
         let mut psql = self.program("psql");
-        succeed(psql.env("PGOPTIONS", "-c search_path=cinnabar").args(["-XqAt", "-U", "cinnabar", "-d", name, "-c", sql]))
+        succeed(
+            psql.env("PGOPTIONS", "-c search_path=cinnabar").args(["-XqAt", "-U", "cinnabar", "-d", name, "-c", sql]),
+        )
     }
 
     pub fn log(&self) -> String {
