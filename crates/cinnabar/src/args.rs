@@ -298,6 +298,8 @@ pub struct Sessions {
 pub enum SessionsCommand {
     /// List this project's sessions, newest first
     List(List),
+    /// Copy sessions from the files to the database, or back; it is safe to run again
+    Copy(crate::copy::Arguments),
     /// Delete one session and everything saved with it
     Delete {
         /// Its id, the start of its id, or its title
@@ -367,6 +369,9 @@ fn one_line(error: &clap::Error) -> String {
         return format!("{flag} is not supported: this version has no {feature}");
     }
     let text = error.to_string();
+    if crate::stores::is_url(&text) {
+        return "a database's URL goes after --store, or in CINNABAR_STORE".to_owned();
+    }
     let cause = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
     let similar =
         [ContextKind::SuggestedArg, ContextKind::SuggestedSubcommand].into_iter().find_map(|kind| error.get(kind));

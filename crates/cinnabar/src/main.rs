@@ -2,6 +2,7 @@
 
 mod args;
 mod console;
+mod copy;
 mod daemon;
 mod health;
 mod launch;

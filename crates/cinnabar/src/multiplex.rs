@@ -38,6 +38,19 @@ impl Words {
     }
 }
 
+/// The store's URL goes in the environment, since it may hold a password.
+fn without_store(mut words: impl Iterator<Item = String>) -> impl Iterator<Item = String> {
+    std::iter::from_fn(move || {
+        loop {
+            match words.next()? {
+                flag if flag == "--store" => drop(words.next()),
+                word if word.starts_with("--store=") => {}
+                word => return Some(word),
+            }
+        }
+    })
+}
+
 /// A server of its own gives the session this environment, keys included, without putting any on a command line.
 pub fn run(
     executable: &Path,
@@ -55,6 +68,7 @@ pub fn run(
     let tmux = |arguments: &[&str]| {
         let mut tmux = Command::new("tmux");
         tmux.args(["-L", &name]).args(arguments).env(FAREWELL, &relay).env_remove("TMUX");
+        tmux.env("CINNABAR_STORE", world.store_url.as_ref().map_or(crate::stores::FILES, |url| &url.text));
         tmux
     };
     let unstarted = |error| {
@@ -68,8 +82,8 @@ pub fn run(
         return Err(Refusal::usage("that worktree's tmux session is open already; leave out --prompt to go to it"));
     }
     // tmux reads a semicolon at the end of a word as the end of its command.
-    let words =
-        std::env::args().skip(1).map(|word| word.strip_suffix(';').map_or(word.clone(), |start| format!("{start}\\;")));
+    let words = without_store(std::env::args().skip(1))
+        .map(|word| word.strip_suffix(';').map_or(word.clone(), |start| format!("{start}\\;")));
     let status =
         tmux(&["new-session", "-A", "-s", &name, "--"]).arg(executable).args(words).status().map_err(unstarted)?;
     match fs::read(&relay).ok().and_then(|bytes| serde_json::from_slice::<Words>(&bytes).ok()) {

@@ -106,7 +106,9 @@ async fn work(mut runner: Runner, source: Source, console: &Console, stopper: &S
         show(console, stopper, id, turn, outcome);
     }
     // Closed first, so that whoever reads the last outcome finds the session free and its processes gone.
+    let fenced = runner.session().fenced().filter(|_| last.is_none());
     runner.close().await;
+    fenced.map_or(Ok(()), Err)?;
     last.into_iter().for_each(|(turn, outcome)| show(console, stopper, id, turn, outcome));
     match feeding.filter(|_| !stopper.halt.is_cancelled()) {
         Some(feeding) => feeding.await.map_err(Refusal::load)?.map(|()| code),

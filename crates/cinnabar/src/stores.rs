@@ -5,10 +5,10 @@ use std::sync::Arc;
 use cinnabar_os::{Env, Home};
 use cinnabar_postgres::{Address, PostgresStore, Role};
 use cinnabar_runner::Refusal;
-use cinnabar_session::store::Store;
+use cinnabar_session::{Secrets, store::Store};
 use cinnabar_store::FileStore;
 
-/// The database that `--store` names, or else the variable, which leaves `env` so that no child has it.
+/// The database that `--store` names, or else the variable. No child is to have its password, so `env` loses that.
 pub fn address(flag: Option<&str>, env: &mut Env) -> Result<Option<Address>, Refusal> {
     let mut url = flag.map(str::to_owned);
     while let Some((name, value)) = env.behaviour("STORE") {
@@ -16,7 +16,16 @@ pub fn address(flag: Option<&str>, env: &mut Env) -> Result<Option<Address>, Ref
         env.remove(&name);
     }
     let url = url.filter(|url| !url.trim().eq_ignore_ascii_case(FILES));
-    url.map(|url| Address::parse(&url, env).map_err(Refusal::usage)).transpose()
+    let Some(url) = url else { return Ok(None) };
+    let (address, secrets) = (Address::parse(&url, env).map_err(Refusal::usage)?, Secrets::default());
+    address.url.secrets.iter().for_each(|secret| secrets.add(secret));
+    env.remove_values(|value| secrets.are_in(value));
+    Ok(Some(address))
+}
+
+/// Whether a word of the command line could hold a database's password.
+pub fn is_url(word: &str) -> bool {
+    ["postgres://", "postgresql://"].iter().any(|scheme| word.to_lowercase().contains(scheme))
 }
 
 /// Stands for the file store where a URL could.

@@ -7,6 +7,8 @@ mod listing;
 mod log;
 mod schema;
 mod store;
+#[cfg(test)]
+mod tests;
 mod tls;
 
 pub use address::{Address, BadAddress};

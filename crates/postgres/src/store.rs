@@ -127,6 +127,10 @@ impl Store for PostgresStore {
         self.put_meta(lease.id, lease.token as i64, meta, false).await?.then_some(()).ok_or_else(|| self.fenced(lease))
     }
 
+    async fn transcribe(&self, lease: Lease, entries: &[Entry], modified_at: i64) -> Result<()> {
+        self.write(lease, entries, Some(modified_at)).await
+    }
+
     async fn close(&self, lease: Lease) -> Result<()> {
         // If the database does not hear of it now, the heartbeat tells it.
         self.host.let_go(lease.token as i64);

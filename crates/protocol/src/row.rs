@@ -235,6 +235,10 @@ pub enum Wait {
     Loading {
         model: String,
     },
+    /// The database that keeps the sessions cannot be reached. The work goes on when it is back.
+    Store {
+        reason: String,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]

@@ -86,6 +86,7 @@ impl Runner {
                 () = session.stirring() => {}
                 () = session.wake.notified() => {}
                 () = session.halt.cancelled() => {}
+                () = session.journal.catch_up() => {}
                 () = session.tools.shells.one_ended() => {
                     self.report_shells();
                     if let Err(error) = session.journal.commit().await {

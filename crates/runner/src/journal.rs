@@ -8,7 +8,7 @@ use cinnabar_os::Clock;
 use cinnabar_protocol::{
     Kind, Row, SessionId,
     chat::Tone,
-    row::{Level, Notice},
+    row::{Level, Notice, Wait},
 };
 use cinnabar_session::{
     BlobId, Carry, Cause, Entry, FORMAT, Header, Image, Meta, Naming, Record, Shown, State, Todo,
@@ -16,9 +16,11 @@ use cinnabar_session::{
     text,
 };
 use cinnabar_tools::Picture;
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     Host,
+    lifeline::{Lifeline, Until},
     points::{self, Cut},
 };
 
@@ -30,6 +32,8 @@ pub struct Journal {
     pages: Mutex<Pages>,
     /// What the store was last told of the session. Holding it makes commits take turns.
     described: tokio::sync::Mutex<Option<(Meta, Vec<Todo>)>>,
+    /// Only with a remote store, and only once the session is open: one that cannot open is refused at once.
+    lifeline: Option<Box<Lifeline>>,
 }
 
 #[derive(Default)]
@@ -49,7 +53,7 @@ struct Pages {
 
 impl Journal {
     fn over(store: Arc<dyn Store>, lease: Lease, clock: Clock, host: Arc<dyn Host>) -> Self {
-        Self { store, lease, clock, host, pages: Mutex::default(), described: tokio::sync::Mutex::default() }
+        Self { store, lease, clock, host, pages: Mutex::default(), described: Default::default(), lifeline: None }
     }
 
     /// A new session. Nothing of it is kept before the first commit.
@@ -68,7 +72,10 @@ impl Journal {
         let opened = store.open(id).await?;
         warnings.extend(opened.repair);
         let journal = Self::over(Arc::clone(&store), opened.lease, clock, host);
-        read_live(&*store, id, warnings, |entry| journal.pages().state.apply(entry)).await?;
+        if let Err(error) = read_live(&*store, id, warnings, |entry| journal.pages().state.apply(entry)).await {
+            journal.close().await;
+            return Err(error);
+        }
         if journal.read(|state| state.carry.header.is_none()) {
             journal.begin(None);
         }
@@ -140,6 +147,35 @@ impl Journal {
             _ => {}
         }
         self.stage(record);
+    }
+
+    /// From now on it waits for a store that is away, and cancels `halt` if another host takes the session over.
+    pub fn hold_on(&mut self, halt: &CancellationToken) {
+        let lifeline = || Box::new(Lifeline::new(Arc::clone(&self.store), self.lease, halt.clone()));
+        self.lifeline = self.store.is_remote().then(lifeline);
+    }
+
+    pub fn lifeline(&self) -> Option<&Lifeline> {
+        self.lifeline.as_deref()
+    }
+
+    /// Makes a call to the store, and makes it again while that is away.
+    pub async fn persist<T, F: Future<Output = Result<T>>>(&self, until: Until, call: impl Fn() -> F) -> Result<T> {
+        let show = |reason| self.show_now(Row::Wait(Wait::Store { reason }));
+        match self.lifeline() {
+            Some(lifeline) => Box::pin(lifeline.persist(until, show, call)).await,
+            None => call().await,
+        }
+    }
+
+    /// Records what a wait that was given up has left, once the store is back. It never returns.
+    pub async fn catch_up(&self) {
+        if let Some(lifeline) = self.lifeline().filter(|lifeline| lifeline.is_away())
+            && let Err(error) = Box::pin(lifeline.persist(Until::Closed, drop, || self.try_commit())).await
+        {
+            tracing::warn!(%error, "could not record what was left");
+        }
+        std::future::pending().await
     }
 
     fn pages(&self) -> MutexGuard<'_, Pages> {
@@ -242,6 +278,14 @@ impl Journal {
 
     /// Makes what is staged durable, and only then shows it. After a failure, all of it is still staged.
     pub async fn commit(&self) -> Result<()> {
+        self.commit_until(Until::TurnStops).await
+    }
+
+    pub async fn commit_until(&self, until: Until) -> Result<()> {
+        self.persist(until, || self.try_commit()).await
+    }
+
+    async fn try_commit(&self) -> Result<()> {
         let mut described = self.described.lock().await;
         let (records, rows, description) = {
             let Pages { state, records, rows, .. } = &*self.pages();
@@ -267,16 +311,21 @@ impl Journal {
     }
 
     pub async fn keep(&self, Picture { name, media_type, bytes }: Picture) -> Result<Image> {
-        Ok(Image { name, media_type: media_type.to_owned(), blob: self.store.put_blob(self.lease, bytes).await? })
+        let blob = self.persist(Until::Interrupted, || self.store.put_blob(self.lease, bytes.clone())).await?;
+        Ok(Image { name, media_type: media_type.to_owned(), blob })
     }
 
     pub async fn blob(&self, blob: &BlobId) -> Result<Option<Vec<u8>>> {
-        self.store.blob(self.id(), blob).await
+        self.persist(Until::TurnStops, || self.store.blob(self.id(), blob)).await
     }
 
     pub async fn close(&self) {
-        let _no_commit = self.described.lock().await;
-        if let Err(error) = self.store.close(self.lease).await {
+        self.lifeline().into_iter().for_each(Lifeline::release);
+        let close = || async {
+            let _no_commit = self.described.lock().await;
+            self.store.close(self.lease).await
+        };
+        if let Err(error) = self.persist(Until::Closed, close).await {
             tracing::warn!(%error, "could not close the session");
         }
     }

@@ -149,6 +149,13 @@ pub struct World {
     pub manual: cinnabar_session::Pages,
 }
 
+impl World {
+    /// Adds the store's password to what is masked.
+    pub fn hide_store(&self, secrets: &cinnabar_session::Secrets) {
+        self.store_url.iter().flat_map(|url| &url.secrets).for_each(|secret| secrets.add(secret));
+    }
+}
+
 /// Why a session did not start. The class `Option` means that the launch itself is at fault.
 #[derive(Debug, thiserror::Error)]
 #[error("{}", .0.message)]

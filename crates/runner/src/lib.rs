@@ -15,6 +15,7 @@ mod host;
 mod intake;
 mod journal;
 mod launch;
+mod lifeline;
 mod locate;
 mod memory;
 mod open;
@@ -84,6 +85,7 @@ impl Runner {
     /// Ends every process that the session started, sweeps its temporary folder, and frees it for the next opener.
     pub async fn close(self) {
         let Session { tools, hub, journal, .. } = &*self.session;
+        journal.lifeline().into_iter().for_each(lifeline::Lifeline::stop_waiting);
         if self.session.member.is_some() {
             // The rest of the crew works on while a stubborn process is waited for.
             let tools = Arc::clone(tools);
@@ -94,7 +96,10 @@ impl Runner {
             self.session.close_hooks().await;
             hub.close().await;
             tools.shells.end_all();
-            if let Err(error) = tools.scratch.sweep() {
+            // The session's next runner may be on this machine too.
+            if self.session.fenced().is_none()
+                && let Err(error) = tools.scratch.sweep()
+            {
                 tracing::warn!(%error, "could not sweep the temporary folder");
             }
         }

@@ -209,6 +209,7 @@ impl Opening<'_> {
         let (launch, mut env) = (self.launch, self.world.env.clone());
         let catalogue = Catalogue::new(&env, &self.settings.compat_provider, &self.settings.models.specs);
         let secrets = catalogue.withdraw_keys(&mut env);
+        self.world.hide_store(&secrets);
         let carry = journal.read(|state| state.carry.clone());
         let mut config = self.config(carry.config.as_ref(), &catalogue).await?;
         let roles = roles::load(&mut self.loader, launch, &config);

@@ -12,7 +12,7 @@ use cinnabar_protocol::{
 use cinnabar_session::{Block, Call, Prune, Queued, Record, Reply, Work, store::StoreError};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Runner, Shape, commands, compaction::Pressure, repeats::Repeats, tally};
+use crate::{Runner, Shape, commands, compaction::Pressure, lifeline::Lifeline, repeats::Repeats, tally};
 
 /// How many times in a row a reply that stopped short is asked to go on.
 const MAX_CONTINUATIONS: u32 = 3;
@@ -71,6 +71,7 @@ impl Runner {
             has_outwaited_shells: false,
         };
         session.live().running = Some((turn.outcome.turn_id, cancel.clone()));
+        journal.lifeline().iter().for_each(|lifeline| lifeline.follow(Some(cancel.clone())));
         let mut timed_out = false;
         let timer = async {
             tokio::time::sleep(limit.unwrap_or(Duration::MAX)).await;
@@ -90,7 +91,9 @@ impl Runner {
             never = timer => never,
             never = pulse => never,
         };
-        let mut error = match ended {
+        // Stopping a turn that waits for the store fails the call that waited.
+        let has_given_up = cancel.is_cancelled() && journal.lifeline().is_some_and(Lifeline::is_away);
+        let mut error = match ended.or_else(|failure| if has_given_up { Ok(false) } else { Err(failure) }) {
             Ok(true) => turn.unanswered,
             Ok(false) if timed_out => {
                 session.stop_below(None, "the session's time limit was reached");
@@ -114,8 +117,12 @@ impl Runner {
         let applied = session.turn_ended();
         match journal.commit().await {
             Ok(()) => applied.into_iter().for_each(|change| journal.host.applied(change)),
+            Err(StoreError::Down { .. }) if let Some(error) = &mut error => {
+                error.message.insert_str(0, "the store was away, so the turn's last step may not be recorded: ");
+            }
             Err(cause) => error = Some(unrecorded(cause)),
         }
+        journal.lifeline().iter().for_each(|lifeline| lifeline.follow(None));
         let (wall_ms, notices) = (started.elapsed().as_millis() as u64, journal.leave_turn());
         (session.live().turns, Outcome { status: status(&error), error, wall_ms, notices, ..turn.outcome })
     }

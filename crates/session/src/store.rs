@@ -176,6 +176,12 @@ pub trait Store: Send + Sync {
     /// Saves what listings and other programs show of the session. It need not be durable: the log has it all.
     async fn describe(&self, lease: Lease, meta: &Meta, todos: &[Todo]) -> Result<()>;
 
+    /// As `append`, for a copy of another store's log: it may have the gaps that damage has left there, and the session
+    /// counts as last written at `modified_at`. A store that no copy goes to just appends.
+    async fn transcribe(&self, lease: Lease, entries: &[Entry], _modified_at: i64) -> Result<()> {
+        self.append(lease, entries).await
+    }
+
     /// Gives up the lease.
     async fn close(&self, lease: Lease) -> Result<()>;
 

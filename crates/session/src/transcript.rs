@@ -32,6 +32,17 @@ pub enum UserPart {
     Image(Image),
 }
 
+impl Message {
+    pub fn images(&self) -> impl Iterator<Item = &Image> {
+        let parts = if let Self::User(parts) = self { &parts[..] } else { &[] };
+        parts.iter().flat_map(|part| match part {
+            UserPart::Result { images, .. } => images,
+            UserPart::Image(image) => std::slice::from_ref(image),
+            UserPart::Text(_) => &[],
+        })
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Transcript {
     messages: Vec<Message>,

@@ -73,7 +73,7 @@ impl Postgres {
         let options = "-U cinnabar -E UTF8 --locale C --no-sync --auth-local trust --auth-host password";
         succeed(server.program("initdb").args(options.split(' ')).arg("--pwfile").arg(password));
         // A test crashes the server and never the machine, so nothing need reach the disk.
-        server.configure("listen_addresses = '127.0.0.1'\nfsync = off\nshared_buffers = 16MB");
+        server.configure("listen_addresses = '127.0.0.1'\nfsync = off\nshared_buffers = 16MB\nlog_connections = on");
         server.configure(&format!("unix_socket_directories = '{}'", server.folder.display()));
         // Below the ports that the system hands out, one of which could be taken while the server is stopped.
         let is_up = (0..10).any(|_| {

@@ -148,7 +148,7 @@ impl Window {
         let mut draft = tempfile::Builder::new().prefix("cinnabar-").suffix(".md").tempfile()?;
         draft.write_all(text.as_bytes())?;
         let mut command = Command::new("sh");
-        command.args(["-c", &format!("{editor} \"$1\""), "sh"]).arg(draft.path());
+        command.args(["-c", &format!("{editor} \"$1\""), "sh"]).arg(draft.path()).env_clear().envs(env.iter());
         let status = self.wait_for(command).await?;
         anyhow::ensure!(status.success(), "`{editor}` {}, so nothing has changed; set $EDITOR", apart::ending(status));
         file::read_text(draft.path(), MAX_EDITED_BYTES).map_err(|error| match draft.keep() {

@@ -55,6 +55,7 @@ impl Progress {
                 self.say(&format!("{model} has written nothing for {} s", silent_ms / 1000))
             }
             Row::Wait(Wait::Loading { .. }) => self.status("waiting for the local model to load"),
+            Row::Wait(Wait::Store { reason }) => self.say(&format!("waiting for the session store: {reason}")),
             Row::Compaction(Compaction { exit: None, .. }) => self.status("compacting context"),
             Row::Compaction(Compaction { exit: Some(CompactionExit::Landed), trigger, reason: Some(receipt), .. })
                 // That of `/compact` is the run's answer.

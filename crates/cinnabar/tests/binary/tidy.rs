@@ -77,6 +77,7 @@ fn the_manual_names_every_flag_and_setting() {
         "",
         "run",
         "sessions list",
+        "sessions copy",
         "sessions delete",
         "trust",
         "runner",

@@ -7,7 +7,7 @@ use cinnabar_os::{git, path};
 use cinnabar_session::{store::FileLease, text};
 use cinnabar_tools::crew::Leasing;
 
-use crate::Session;
+use crate::{Session, lifeline::Until};
 
 const MAX_PATHS: usize = 1000;
 
@@ -82,7 +82,7 @@ impl Session {
     /// Why this agent may not change that file now. Leases that cannot be read hold nobody up.
     pub(crate) async fn lease_refusal(&self, file: &Path) -> Option<String> {
         let project = self.config().project;
-        let leases = self.given.saved.file_leases(&project).await;
+        let leases = self.journal.persist(Until::TurnStops, || self.given.saved.file_leases(&project)).await;
         let leases =
             leases.inspect_err(|error| self.journal.warn(format!("file leases are not enforced: {error}"))).ok()?;
         let name = leases.first().and_then(|_| self.leasable(file, &project))?;

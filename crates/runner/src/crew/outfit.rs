@@ -94,7 +94,8 @@ impl Session {
 
     async fn journal_for(self: &Arc<Self>, mate: &Mate, warnings: &mut Vec<String>) -> Result<Journal> {
         let (store, clock, host) = (self.crew_store(), self.given.clock, Arc::new(Berth::new(self, mate)));
-        let journal = match Journal::create(Arc::clone(store), mate.id, clock, Arc::clone(&host) as _).await {
+        let create = || Journal::create(Arc::clone(store), mate.id, clock, Arc::clone(&host) as _);
+        let journal = match self.journal.persist(crate::lifeline::Until::Closed, create).await {
             Err(StoreError::Exists(_)) => Journal::resume(Arc::clone(store), mate.id, clock, host, warnings).await?,
             created => created?,
         };

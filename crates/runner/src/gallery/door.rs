@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use tokio::{sync::Notify, task::JoinHandle};
 
 use super::{Gallery, Seat, crew, hosted::Hosting};
-use crate::{Launch, Session, World, history, launch::Heritage, rpc::steer};
+use crate::{Launch, Session, World, history, launch::Heritage, lifeline::Requests, rpc::steer};
 
 /// Listens until it is shut.
 pub struct Door(JoinHandle<()>);
@@ -70,10 +70,16 @@ async fn announce(daemon: PathBuf, session: Named) {
 }
 
 async fn visit(socket: Socket, gallery: Arc<Gallery>, session: Arc<Session>, hosting: Option<Arc<Hosting>>) {
-    let (link, mut inbox) = Link::over(socket);
-    let visitor = Visitor { link, gallery, session, hosting };
-    while let Some(incoming) = inbox.recv().await {
-        let Some(id) = incoming.id else { continue };
+    let (link, inbox) = Link::over(socket);
+    let (visitor, mut inbox) = (Visitor { link, gallery, session, hosting }, Requests::new(inbox));
+    let pass = |incoming: Incoming| {
+        if ![rpc::call::Interrupt::NAME, window::Park::NAME, window::Ping::NAME].contains(&&incoming.method[..]) {
+            return Some(incoming);
+        }
+        tokio::spawn(visitor.clone().answer(incoming));
+        None
+    };
+    while let Some(incoming) = inbox.next().await {
         // Input keeps its order. What may take long must not hold up an interrupt behind it.
         let is_slow = [
             window::RunCommand::NAME,
@@ -85,13 +91,12 @@ async fn visit(socket: Socket, gallery: Arc<Gallery>, session: Arc<Session>, hos
         ]
         .contains(&&incoming.method[..])
             || incoming.method.starts_with("rewind/");
-        let visitor = visitor.clone();
-        let answer = async move { visitor.link.respond(id, visitor.request(id, &incoming).await.map_err(for_a_chat)) };
+        let answer = visitor.clone().answer(incoming);
         if is_slow {
             tokio::spawn(answer);
             tokio::task::yield_now().await;
         } else {
-            answer.await;
+            inbox.during(answer, Some(&visitor.session), pass).await;
         }
     }
     let mut room = visitor.gallery.room();
@@ -105,6 +110,12 @@ fn for_a_chat(error: RpcError) -> RpcError {
 }
 
 impl Visitor {
+    async fn answer(self, incoming: Incoming) {
+        if let Some(id) = incoming.id {
+            self.link.respond(id, self.request(id, &incoming).await.map_err(for_a_chat));
+        }
+    }
+
     async fn request(&self, id: u64, incoming: &Incoming) -> Result<Value, RpcError> {
         let (session, method, params) = (&self.session, &incoming.method[..], incoming.params()?);
         if session.halt.is_cancelled() {

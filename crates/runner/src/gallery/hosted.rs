@@ -107,6 +107,10 @@ impl Hosted {
             }
         };
         tokio::join!(turns, leave);
+        if let Some(why) = session.fenced().map(|why| why.to_string()) {
+            let mut room = gallery.room();
+            room.scene.trouble(why).iter().for_each(|event| room.send(event));
+        }
         // The mark of a hosted session that outlives its runner is what shows a crash.
         session.mark(hosting.is_stopped.load(Ordering::Relaxed).then_some(Mark::Stopped)).await;
         runner.close().await;
@@ -117,7 +121,9 @@ impl Hosted {
         }
         // The session is free and no one is listening, so no one waits for the note.
         links.iter().for_each(|link| link.hang_up());
-        session.hand_off_chat().await;
+        if session.fenced().is_none() {
+            session.hand_off_chat().await;
+        }
     }
 }
 
@@ -225,8 +231,10 @@ impl Session {
     }
 
     pub(super) async fn mark(&self, mark: Option<Mark>) {
+        let set = || self.given.saved.set_mark(self.id(), mark.clone());
+        // Once the session is another host's, this is refused, and that host's mark stands.
         if self.is_recorded()
-            && let Err(error) = self.given.saved.set_mark(self.id(), mark).await
+            && let Err(error) = self.journal.persist(crate::lifeline::Until::Closed, set).await
         {
             tracing::warn!(%error, "could not mark the session for the board");
         }

@@ -13,6 +13,7 @@ use crate::{Session, history};
 
 const SUBJECT_CHARS: usize = 200;
 const LAST_WORDS_BYTES: usize = 600;
+const STORE_WAIT: &str = "Waiting for the session store";
 
 #[derive(Default)]
 pub struct Scene {
@@ -20,6 +21,8 @@ pub struct Scene {
     pub glimpse: Option<Event>,
     calls: Vec<Call>,
     wait: Option<String>,
+    /// Nothing has been recorded since the store went away, so a call may seem to run that has ended.
+    is_store_away: bool,
     /// When the turn started, or the last one ended.
     since: Option<i64>,
     pub asked_at: i64,
@@ -51,6 +54,10 @@ impl Scene {
                     }
                     Wait::Silence { model, silent_ms } => format!("{model} has been silent for {}s", silent_ms / 1000),
                     Wait::Loading { .. } => "Waiting for the local model to load".to_owned(),
+                    Wait::Store { reason } => {
+                        let words = format!("{STORE_WAIT} ({reason}). The work goes on when it is back.");
+                        return (!std::mem::replace(&mut self.is_store_away, true)).then_some(Event::Trouble(words));
+                    }
                 });
                 return None;
             }
@@ -67,7 +74,7 @@ impl Scene {
             }
             _ => return None,
         };
-        self.wait = None;
+        (self.wait, self.is_store_away) = (None, false);
         match self.draft.iter_mut().rfind(|held| held.block == block) {
             Some(held) => held.text += text,
             None => self.draft.push(Delta { block, of, text: text.to_owned() }),
@@ -75,7 +82,13 @@ impl Scene {
         Some(Event::Delta(Delta { block, of, text: text.to_owned() }))
     }
 
+    /// For why the runner ends, unless its last turn has said so.
+    pub fn trouble(&mut self, why: String) -> Option<Event> {
+        (self.failure.replace(why.clone()).as_ref() != Some(&why)).then_some(Event::Trouble(why))
+    }
+
     pub fn see_records(&mut self, entries: &[Entry]) -> Vec<Event> {
+        self.is_store_away &= entries.is_empty();
         let has_reply = entries.iter().any(|entry| matches!(entry.record, Record::Replied(_)));
         let ended = has_reply.then(|| self.end_draft());
         let items: Vec<_> = entries.iter().flat_map(history::items).collect();
@@ -142,7 +155,8 @@ impl Scene {
             BlockKind::Reasoning => Some("Thinking".to_owned()),
             BlockKind::ToolCall => Some(format!("Preparing {}", block.text)),
         });
-        call.map(|call| call.words.clone()).or(self.wait.clone()).or(writing)
+        let away = self.is_store_away.then(|| STORE_WAIT.to_owned());
+        away.or(call.map(|call| call.words.clone())).or(self.wait.clone()).or(writing)
     }
 
     /// All of the standing but the asks and the windows.
@@ -197,7 +211,7 @@ impl Scene {
                 is_running,
                 since: self.since.unwrap_or(opened_at),
                 doing: doing.or_else(|| compacting.map(|_| "Compacting context".to_owned())),
-                is_in_call: call.is_some(),
+                is_in_call: call.is_some() && !self.is_store_away,
                 last_words: written
                     .map_or(&carry.last_words[..], |block| text::tail(block.text.trim(), LAST_WORDS_BYTES))
                     .to_owned(),

@@ -17,13 +17,20 @@ const LOW_BYTES: u64 = 1024 * 1024 * 1024;
 const FULL_BYTES: u64 = 50 * 1024 * 1024;
 
 pub async fn sessions(subject: &Subject<'_>) -> Vec<Finding> {
-    let place = code(subject.home.sessions.display());
-    let elsewhere = "make that folder writable, or set `CINNABAR_SESSION_DIR` to another";
+    let is_remote = subject.store.is_remote();
+    let database = subject.store.whereabouts(cinnabar_protocol::SessionId::generate()).filter(|_| is_remote);
+    let (place, elsewhere) = match database {
+        Some(database) => (code(database), "check the database, and `--store` or `CINNABAR_STORE`"),
+        None => (
+            code(subject.home.sessions.display()),
+            "make that folder writable, or set `CINNABAR_SESSION_DIR` to another",
+        ),
+    };
     if subject.settings.records.retention_days == 0 {
         let fix = "use `/config records.retentionDays unset`";
         return vec![Finding::warning("none is recorded, since `records.retentionDays` is 0", fix)];
     }
-    if let Err(error) = try_writing(&subject.home.sessions) {
+    if !is_remote && let Err(error) = try_writing(&subject.home.sessions) {
         return vec![Finding::problem(format!("nothing can be recorded in {place}: {error}"), elsewhere)];
     }
     let count = match subject.store.count(Query { quick: true, ..Query::default() }).await {

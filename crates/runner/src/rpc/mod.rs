@@ -22,7 +22,7 @@ use tokio::{sync::mpsc, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
 
 use self::{message::Message, peer::Peer};
-use crate::{Launch, Refusal, Runner, Session, World};
+use crate::{Launch, Refusal, Runner, Session, World, lifeline::Requests};
 
 /// After the end of its input, the runner gives the running turn this long to finish.
 const LAST_WORK: Duration = Duration::from_secs(1);
@@ -52,6 +52,18 @@ pub struct Server<'a> {
     refusal: Option<Refusal>,
 }
 
+/// Answers an interrupt now, and gives back any other line.
+fn unless_interrupt(line: Line, session: &Session, peer: &Peer) -> Option<Line> {
+    if line.as_ref().is_ok_and(|line| line["method"] == <rpc::call::Interrupt as rpc::Method>::NAME)
+        && let Ok(Message::Request { id, method, params }) = Message::of(line.clone())
+        && let Ok(rpc::Request::Interrupt(params)) = rpc::Request::parse(&method, params)
+    {
+        peer.respond(Some(id), Ok(serde_json::json!(session.interrupt(params))));
+        return None;
+    }
+    Some(line)
+}
+
 impl<'a> Server<'a> {
     /// `halt` ends the running turn and the runner.
     pub fn new(launch: Launch, boot: Boot, world: &'a World, link: Arc<dyn Link>, halt: CancellationToken) -> Self {
@@ -62,19 +74,21 @@ impl<'a> Server<'a> {
     /// Serves until the input ends, the session is quiesced, or the runner is halted. The session is closed by then.
     ///
     /// `ended` is cancelled at the end of input, which is so heard even while a request is being answered.
-    pub async fn serve(mut self, mut lines: mpsc::Receiver<Line>, ended: CancellationToken) -> Result<(), Refusal> {
+    pub async fn serve(mut self, lines: mpsc::Receiver<Line>, ended: CancellationToken) -> Result<(), Refusal> {
         let halt = self.halt.clone();
         tokio::spawn(async move {
             ended.cancelled().await;
             tokio::time::sleep(LAST_WORK).await;
             halt.cancel();
         });
-        let (halt, mut bad_lines) = (self.halt.clone(), 0);
-        while let Some(Some(line)) = halt.run_until_cancelled(lines.recv()).await {
+        let (halt, peer, mut lines, mut bad_lines) = (self.halt.clone(), Arc::clone(&self.peer), Requests::new(lines), 0);
+        while let Some(Some(line)) = halt.run_until_cancelled(lines.next()).await {
             match Message::of(line) {
                 Ok(message) => {
                     bad_lines = 0;
-                    self.take(message).await;
+                    let session = self.session.as_ref().map(|(session, _)| Arc::clone(session));
+                    let pass = |line| unless_interrupt(line, session.as_deref()?, &peer);
+                    lines.during(self.take(message), session.as_deref(), pass).await;
                 }
                 Err((id, error)) => {
                     bad_lines += 1;
@@ -92,6 +106,7 @@ impl<'a> Server<'a> {
         if let Some((session, turns)) = self.session.take() {
             session.abandon();
             turns.await.map_err(Refusal::load)?;
+            self.refusal = self.refusal.take().or(session.fenced().map(Refusal::from));
         }
         self.refusal.map_or(Ok(()), Err)
     }

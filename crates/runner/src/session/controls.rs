@@ -14,7 +14,7 @@ use cinnabar_session::Record;
 use tokio_util::sync::CancellationToken;
 
 use super::Session;
-use crate::{engine, host::Happening};
+use crate::{engine, host::Happening, lifeline::Lifeline};
 
 pub enum Change {
     Model(String),
@@ -141,6 +141,7 @@ impl Session {
         if hard == Some(true) {
             self.tools.shells.stop_background();
         }
+        self.journal.lifeline().into_iter().for_each(Lifeline::interrupt);
         InterruptResult { interrupted: live.running.as_ref().inspect(|(_, turn)| turn.cancel()).is_some() }
     }
 

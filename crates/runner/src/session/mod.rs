@@ -23,7 +23,7 @@ pub(crate) use policy::guard;
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Launch, journal::Journal};
+use crate::{Launch, journal::Journal, lifeline::Until};
 
 pub struct Session {
     pub(crate) journal: Journal,
@@ -109,7 +109,7 @@ pub(crate) struct Live {
 
 impl Session {
     pub(crate) fn new(
-        journal: Journal,
+        mut journal: Journal,
         tools: Context,
         hub: Hub,
         given: Arc<Given>,
@@ -118,6 +118,7 @@ impl Session {
     ) -> Self {
         let (live, wake, turn_over, gate, guard_changed) = Default::default();
         let (compactor, memory, checkpoints) = Default::default();
+        journal.hold_on(&halt);
         let session = Self {
             journal,
             tools: Arc::new(tools),
@@ -162,7 +163,7 @@ impl Session {
 
     /// Makes the session exist on disk, with all that has been asked of it so far.
     pub async fn record(&self) -> Result<(), RpcError> {
-        self.journal.commit().await.map_err(unrecorded)
+        self.journal.commit_until(Until::Closed).await.map_err(unrecorded)
     }
 }
 

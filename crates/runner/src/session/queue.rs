@@ -11,7 +11,7 @@ use cinnabar_protocol::{
 use cinnabar_session::{Part, Queued, Record, Work};
 
 use super::{Session, unrecorded};
-use crate::Shape;
+use crate::{Shape, lifeline::Until};
 
 const MAX_WAITING: usize = 1000;
 const MAX_ID_BYTES: usize = 256;
@@ -54,8 +54,10 @@ impl Session {
         };
         // Before the sync, so that the turn that it ends is the one that was running when it came.
         running.iter().filter(|_| priority == Priority::Now).for_each(|(_, turn)| turn.cancel());
-        if let Err(error) = self.journal.commit().await {
+        if let Err(error) = self.journal.commit_until(Until::Interrupted).await {
             self.journal.stage(Record::Rejected(id));
+            // An idle runner records that as soon as it can, since the input may have reached the store.
+            self.wake.notify_one();
             return Err(unrecorded(error));
         }
         // Not before the sync, or a line that is refused for a full disk could be taken all the same. An idle runner gets to

@@ -163,6 +163,17 @@ impl Files {
         Ok(())
     }
 
+    fn transcribe(&self, lease: Lease, entries: &[Entry], modified_at: i64) -> io::Result<()> {
+        for run in entries.chunk_by(|entry, next| entry.seq + 1 == next.seq) {
+            let writer = self.writer(lease)?;
+            let before = locked(&writer).last_seq;
+            locked(&writer).last_seq = before.max(run[0].seq.saturating_sub(1));
+            self.append(lease, run)?;
+        }
+        let time = std::time::UNIX_EPOCH + std::time::Duration::from_millis(modified_at.max(0) as u64);
+        file::private().open(self.layout.session(lease.id).join(log::NAME))?.set_modified(time)
+    }
+
     fn close(&self, lease: Lease) -> io::Result<()> {
         let writer = self.writer(lease)?;
         locked(&self.writers).remove(&lease.token);
@@ -206,6 +217,11 @@ impl Store for FileStore {
             derived::write(&files.layout.session(lease.id), &meta, &todos)
         })
         .await
+    }
+
+    async fn transcribe(&self, lease: Lease, entries: &[Entry], modified_at: i64) -> Result<()> {
+        let entries = entries.to_vec();
+        self.blocking(move |files| files.transcribe(lease, &entries, modified_at)).await
     }
 
     async fn close(&self, lease: Lease) -> Result<()> {
