@@ -24,6 +24,15 @@ macro_rules! conformance {
             }
 
             #[tokio::test]
+            async fn relayed() {
+                let folder = tempfile::tempdir().unwrap();
+                let (store, socket) = (super::FileStore::new(folder.path().join("sessions")), folder.path().join("store"));
+                let listener = cinnabar_os::socket::Listener::bind(socket.clone()).unwrap();
+                tokio::spawn(async move { crate::relay::serve(std::sync::Arc::new(store), listener.accept().await).await });
+                super::$check(&crate::relay::RelayStore::new(socket)).await;
+            }
+
+            #[tokio::test]
             async fn postgres() {
                 use cinnabar_postgres::{Address, PostgresStore, Role};
                 let url = cinnabar_testkit::Postgres::shared().database();

@@ -10,7 +10,7 @@ use cinnabar_testkit::{Postgres, Reply, wait_for};
 use rustix::process::{Pid, Signal};
 
 use crate::{
-    board::board,
+    board::{ARMED, board},
     chat::{sent, write},
     window::{DOWN, ENTER, LEFT, Window},
     world::{World, has, kill},
@@ -110,11 +110,8 @@ fn a_session_is_watched_answered_prompted_renamed_and_stopped_from_other_hosts()
     assert!(!first.screen().contains("on ash"));
 
     second.send("again").shows("Wants to write b");
-    third.shows("NEEDS YOU").press(DOWN).shows("Wants to write b").until("the answer to count", |window| {
-        window.press("3");
-        ash.server.count() == 5
-    });
-    third.row(&["go", "refused"]).press("r").shows("rename >").press("\x15").send("Far away");
+    third.shows("NEEDS YOU").press(DOWN).coloured("1 Allow once", ARMED).press("3");
+    third.row(&["go", "refused"]).press("r").shows("rename >").send("Far away");
     first.row(&["──", "Far away"]);
     third.row(&["Far away", "on ash"]).press("\x18\x18").row(&["Far away", "stopped"]).hides("on ash");
     second.shows("This session is parked");

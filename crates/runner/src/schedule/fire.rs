@@ -8,13 +8,13 @@ use cinnabar_protocol::{
 };
 use cinnabar_session::{
     Queued,
-    schedule::{self, Fate, Fire, Receipt},
+    schedule::{self, Fate, Fire, Receipt, Schedule},
     store, text,
 };
 use serde_json::Value;
 
 use super::when::shown;
-use crate::{Runner, Session};
+use crate::{Runner, Session, lifeline::Until};
 
 const DETAIL_CHARS: usize = 200;
 
@@ -79,15 +79,15 @@ impl Session {
     }
 
     async fn file(&self, fire: &Fire, change: impl Fn(&mut Receipt) + Sync) -> store::Result<()> {
-        let filed = schedule::amend(&*self.given.saved, &fire.schedule, |schedule| {
+        let own = |schedule: &mut Schedule| {
             // A fork has its original's queue, and none of its receipts.
             schedule
                 .receipt(fire.due)
                 .filter(|receipt| receipt.session == Some(self.id()))
                 .into_iter()
                 .for_each(&change);
-        });
-        filed.await
+        };
+        self.journal.persist(Until::Closed, || schedule::amend(&*self.given.saved, &fire.schedule, &own)).await
     }
 }
 

@@ -189,6 +189,7 @@ relay! {
     lost(lease: Lease) -> ();
     append(lease: Lease, entries: &[Entry] as Vec<Entry>) -> ();
     describe(lease: Lease, meta: &Meta as Meta, todos: &[Todo] as Vec<Todo>) -> ();
+    transcribe(lease: Lease, entries: &[Entry] as Vec<Entry>, modified_at: i64) -> ();
     close(lease: Lease) -> ();
     live(id: SessionId) -> Cursor;
     read(id: SessionId, from: Cursor) -> Page;

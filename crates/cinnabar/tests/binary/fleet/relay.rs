@@ -14,7 +14,7 @@ use crate::{
 };
 
 fn lease(path: &str) -> Reply {
-    Reply::call("ToolSearch", json!({"call": "LeaseTake", "arguments": {"paths": [path]}}))
+    Reply::call("mcp__cinnabar__lease_take", json!({"paths": [path]}))
 }
 
 #[test]
