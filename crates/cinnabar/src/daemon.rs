@@ -124,7 +124,8 @@ pub async fn host_a_session(world: Result<World, Refusal>) -> Result<u8, Refusal
         // The daemon of a database names it, and keeps its URL.
         if let Some(key) = std::env::args().nth(2) {
             world.home.database = Some(Database { key, url: None });
-            world.store = Arc::new(RelayStore::new(Sockets::open(&world.home, &world.env).map_err(Refusal::load)?.store()));
+            world.store =
+                Arc::new(RelayStore::new(Sockets::open(&world.home, &world.env).map_err(Refusal::load)?.store()));
         }
         Hosted::open(admission, &world, Stopper::listen().map_err(Refusal::load)?.halt).await
     };

@@ -75,8 +75,12 @@ fn stored_card(Summary { meta, modified_at, bytes, live }: Summary, mark: Option
         // Someone holds it who has no socket here.
         _ if live => (State::Running, None),
         Some(Mark::Crashed(why)) => (State::Crashed, Some(format!("its runner {why}"))),
-        Some(Mark::Hosted) if let Some(host) = host => (State::Crashed, Some(format!("its host {host} stopped answering"))),
-        Some(Mark::Hosted) => (State::Crashed, Some(format!("its runner {}", unseen_ending(&daemon.build, modified_at)))),
+        Some(Mark::Hosted) if let Some(host) = host => {
+            (State::Crashed, Some(format!("its host {host} stopped answering")))
+        }
+        Some(Mark::Hosted) => {
+            (State::Crashed, Some(format!("its runner {}", unseen_ending(&daemon.build, modified_at))))
+        }
         Some(Mark::Stopped) => (State::Stopped, None),
         Some(Mark::Released(_)) | None => (State::Parked, None),
     };
@@ -255,8 +259,11 @@ impl Daemon {
 fn active(state: &crate::State) -> BTreeMap<String, Project> {
     let mut projects = BTreeMap::<_, Project>::new();
     let own = state.live.values().map(|live| &live.standing);
-    let own = own.map(|standing| (&standing.project, standing.is_at_work() && standing.asks.is_empty(), standing.since));
-    for (path, is_running, since) in own.chain(state.far().map(|card| (&card.project, card.state == State::Running, card.since))) {
+    let own =
+        own.map(|standing| (&standing.project, standing.is_at_work() && standing.asks.is_empty(), standing.since));
+    for (path, is_running, since) in
+        own.chain(state.far().map(|card| (&card.project, card.state == State::Running, card.since)))
+    {
         let project = projects.entry(path.clone()).or_insert(Project { path: path.clone(), ..Project::default() });
         project.live += 1;
         project.running += usize::from(is_running);

@@ -98,9 +98,8 @@ impl Daemon {
         loop {
             let Err(error) = self.hold_station(fleet).await;
             tracing::warn!(%error, "lost touch with the other hosts");
-            let old = self.update(|state| {
-                std::mem::replace(&mut state.others, Others { is_cut_off: true, ..Others::default() })
-            });
+            let old = self
+                .update(|state| std::mem::replace(&mut state.others, Others { is_cut_off: true, ..Others::default() }));
             old.tunnels.iter().for_each(|tunnels| tunnels.close(|_, _| true));
             sleep(RETRY).await;
         }
@@ -163,7 +162,8 @@ impl Daemon {
     }
 
     async fn look_around(self: &Arc<Self>, station: &Station, tunnels: &Arc<Tunnels>) -> Result<()> {
-        let (peers, known) = (tunnels.peers(), Vec::from_iter(self.state().others.sessions.values().map(|far| far.stamp)));
+        let (peers, known) =
+            (tunnels.peers(), Vec::from_iter(self.state().others.sessions.values().map(|far| far.stamp)));
         let (cards, hosts) = tokio::try_join!(station.cards(&known), station.hosts())?;
         ensure!(hosts.stations.contains_key(&station.id), "the other hosts have taken this one for dead");
         // What a host said before it left still counts.

@@ -137,7 +137,8 @@ impl Daemon {
         let listener = Listener::bind(sockets.daemon()).context("cannot listen on the daemon's socket")?;
         let state = Mutex::new(State { waits_until: Some(Instant::now() + WINDOW_PATIENCE), ..State::default() });
         let (build, (changed, rescheduled, looking, membership)) = (Running::hold()?, Default::default());
-        let daemon = Self { store, home, sockets, clock, build, state, changed, rescheduled, looking, stop, membership };
+        let daemon =
+            Self { store, home, sockets, clock, build, state, changed, rescheduled, looking, stop, membership };
         Ok(Some(Ready { daemon: Arc::new(daemon), listener, _lock: lock }))
     }
 

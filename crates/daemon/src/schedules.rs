@@ -42,7 +42,15 @@ fn come_due(schedule: &mut Schedule, first: i64, now: i64) {
     };
     let session = (state == Fate::Starting).then(|| schedule.session.unwrap_or_else(SessionId::generate));
     schedule.next = after(now);
-    schedule.file(Receipt { due, at: now, session, state, detail, missed_since: (due > first).then_some(first), host: None });
+    schedule.file(Receipt {
+        due,
+        at: now,
+        session,
+        state,
+        detail,
+        missed_since: (due > first).then_some(first),
+        host: None,
+    });
 }
 
 impl Daemon {
@@ -114,7 +122,8 @@ impl Daemon {
         let state = self.state();
         let living = &state.others.hosts.living;
         let is_free = receipt.host.as_ref().is_none_or(|host| !living.contains_key(host));
-        if is_free && living.contains_key(own) && !state.firing.contains_key(&schedule.id) && !self.stop.is_cancelled() {
+        if is_free && living.contains_key(own) && !state.firing.contains_key(&schedule.id) && !self.stop.is_cancelled()
+        {
             receipt.host = Some(own.to_owned());
         }
         receipt.host.as_deref() == Some(own)

@@ -122,9 +122,11 @@ impl Fleet {
         let (database, host) = (self.store.database(), self.store.host_id());
         // Through the pool, which sees to the schema.
         database.query("SELECT clear_stations($1)", &[&host]).await?;
-        let id: StationId = database.row("INSERT INTO stations (host) VALUES ($1) RETURNING id", &[&host]).await?.get(0);
+        let id: StationId =
+            database.row("INSERT INTO stations (host) VALUES ($1) RETURNING id", &[&host]).await?.get(0);
         let tls = self.address.tls.connector().map_err(|error| database.unusable(error.to_string()))?;
-        let (client, mut connection) = self.address.config.connect(tls).await.map_err(|error| database.failure(&error))?;
+        let (client, mut connection) =
+            self.address.config.connect(tls).await.map_err(|error| database.failure(&error))?;
         let news = Arc::<News>::default();
         let heard = Arc::clone(&news);
         let connection = Connection(tokio::spawn(async move {

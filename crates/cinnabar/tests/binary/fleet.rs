@@ -30,7 +30,8 @@ struct Fleet<'a> {
 impl<'a> Fleet<'a> {
     /// They all have the first one's project. No daemon is up yet.
     fn down(server: &'a Postgres, lease_seconds: u32) -> Self {
-        let (url, mut hosts) = (format!("{}?lease_seconds={lease_seconds}", server.database()), NAMES.map(|_| World::new()));
+        let (url, mut hosts) =
+            (format!("{}?lease_seconds={lease_seconds}", server.database()), NAMES.map(|_| World::new()));
         let project = hosts[0].project.clone();
         for (host, name) in hosts.iter_mut().zip(NAMES) {
             host.project.clone_from(&project);

@@ -120,7 +120,7 @@ macro_rules! either {
 macro_rules! relay {
     ($($method:ident($($name:ident: $type:ty $(as $owned:ty)?),*) -> $result:ty;)+) => {
         #[derive(Serialize, Deserialize)]
-        #[expect(non_camel_case_types, clippy::large_enum_variant, reason = "each is a method, and lasts for a call")]
+        #[expect(non_camel_case_types, reason = "each is named for its method")]
         enum Call {
             $($method { $($name: either!($([$owned])? $type)),* },)+
             put_blob { lease: Lease, bytes: Bytes },

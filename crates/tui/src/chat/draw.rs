@@ -204,7 +204,9 @@ impl Chat {
         ];
         let flags = flags.into_iter().filter(|(holds, _)| *holds).map(|(_, words)| words);
         let host = draw::on_host(self.host.as_deref());
-        draw::dotted([&name[..], &host, &worktree].into_iter().chain(shells.as_deref()).chain(windows.as_deref()).chain(flags))
+        draw::dotted(
+            [&name[..], &host, &worktree].into_iter().chain(shells.as_deref()).chain(windows.as_deref()).chain(flags),
+        )
     }
 
     fn draw_activity(&self, area: &mut Rect, buf: &mut Buffer, now: i64) {

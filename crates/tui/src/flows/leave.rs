@@ -59,7 +59,8 @@ impl Ui {
     async fn settle_worktree(&self) -> Result<bool> {
         let open = self.quietly(|app| {
             let chat = app.chat.as_ref().filter(|chat| chat.standing.kind == Kind::Oculus)?;
-            let goes_on = chat.standing.windows > 1 || chat.host.is_some() || (app.board.outlasts && chat.standing.is_busy());
+            let goes_on =
+                chat.standing.windows > 1 || chat.host.is_some() || (app.board.outlasts && chat.standing.is_busy());
             chat.tether.attached().zip(chat.standing.worktree.clone()).filter(|_| !goes_on)
         });
         let Some((link, worktree)) = open else { return Ok(true) };
@@ -152,7 +153,10 @@ impl Ui {
     /// Says once, between turns, that the open session is on an older build.
     pub(super) async fn look_for_build(&self) -> Result<()> {
         let idle = self.quietly(|app| {
-            app.chat.as_ref().filter(|chat| !chat.standing.is_running && chat.host.is_none()).map(|chat| Rc::clone(&chat.tether))
+            app.chat
+                .as_ref()
+                .filter(|chat| !chat.standing.is_running && chat.host.is_none())
+                .map(|chat| Rc::clone(&chat.tether))
         });
         let Some(tether) = idle.filter(|tether| !self.0.told_of_build.borrow().contains(&tether.id)) else {
             return Ok(());

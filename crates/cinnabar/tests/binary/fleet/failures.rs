@@ -39,7 +39,10 @@ fn a_killed_hosts_session_needs_you_and_goes_on_in_another_folder_elsewhere() {
     third.hides("NEEDS YOU");
     has(&sent(birch), "outcome unknown");
     has(birch.server.last().results()[1], clone.to_str().unwrap());
-    assert_eq!((sent(birch).matches("unread line").count(), ash.server.count(), fleet.holder()), (1, 1, "birch".into()));
+    assert_eq!(
+        (sent(birch).matches("unread line").count(), ash.server.count(), fleet.holder()),
+        (1, 1, "birch".into())
+    );
     fleet.assert_no_log_has_a_gap();
     fs::rename(lost.with_extension("gone"), &lost).unwrap();
 }

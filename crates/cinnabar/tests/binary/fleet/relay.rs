@@ -76,7 +76,10 @@ fn a_turn_waits_for_its_killed_daemon_and_the_next_one_takes_over_its_leases() {
     second.shows("carried on").shows("on ash");
     let holders = "SELECT holder FROM sessions UNION SELECT host FROM file_leases";
     wait_for("the leases to move", || !fleet.sql(holders).contains(&earlier));
-    assert_eq!((fleet.sql(holders).lines().count(), fleet.sql("SELECT paths FROM file_leases")), (1, "{mine.rs}".into()));
+    assert_eq!(
+        (fleet.sql(holders).lines().count(), fleet.sql("SELECT paths FROM file_leases")),
+        (1, "{mine.rs}".into())
+    );
     assert_eq!((ash.runners(), fleet.records("tool_ended", "")), (runners, 2));
 
     // With a lease of an hour, only the daemon can have freed these.
@@ -103,7 +106,12 @@ fn a_host_that_starts_again_frees_at_once_what_died_with_it() {
 
 fn socket(host: &World, id: &str) -> std::path::PathBuf {
     let links = fs::read_dir(host.root.join("home/.local/state/cinnabar/run")).unwrap();
-    links.map(|link| link.unwrap().path().join(format!("{id}.sock"))).find(|path| path.exists()).unwrap().canonicalize().unwrap()
+    links
+        .map(|link| link.unwrap().path().join(format!("{id}.sock")))
+        .find(|path| path.exists())
+        .unwrap()
+        .canonicalize()
+        .unwrap()
 }
 
 /// How a runner says that it stands, or nothing while it is in the middle of a commit.
