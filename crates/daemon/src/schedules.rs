@@ -23,6 +23,7 @@ const LATEST_MS: i64 = 24 * 60 * 60 * 1000;
 /// A runner may be parking, or may die, just as it is sent a fire.
 const TRIES: u32 = 3;
 const STORE_PATIENCE: Duration = Duration::from_secs(30);
+const DOWN_PATIENCE: Duration = Duration::from_secs(1);
 /// In a fleet, a host that cannot start a fire leaves it to the others for this long before it tries again.
 const STEP_ASIDE: Duration = Duration::from_secs(10);
 /// A fire that no host has started by then has failed.
@@ -170,7 +171,8 @@ impl Daemon {
                 });
                 if let Err(error) = failed.await {
                     tracing::warn!(%error, "could not write a schedule's receipt");
-                    tokio::time::sleep(STORE_PATIENCE).await;
+                    let may_pass = matches!(error, StoreError::Down { .. });
+                    tokio::time::sleep(if may_pass { DOWN_PATIENCE } else { STORE_PATIENCE }).await;
                 } else if !is_final {
                     daemon.clock.sleep_until(daemon.clock.after(STEP_ASIDE)).await;
                 }

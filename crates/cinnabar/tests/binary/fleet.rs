@@ -28,11 +28,11 @@ struct Fleet<'a> {
 }
 
 impl<'a> Fleet<'a> {
-    /// They all have the first one's project. No daemon is up yet.
+    /// They all have the project of the last, which is dropped last. No daemon is up yet.
     fn down(server: &'a Postgres, lease_seconds: u32) -> Self {
         let (url, mut hosts) =
             (format!("{}?lease_seconds={lease_seconds}", server.database()), NAMES.map(|_| World::new()));
-        let project = hosts[0].project.clone();
+        let project = hosts[2].project.clone();
         for (host, name) in hosts.iter_mut().zip(NAMES) {
             host.project.clone_from(&project);
             host.set("CINNABAR_STORE", &url);

@@ -46,6 +46,7 @@ pub(super) fn answer(id: u64, result: Result<impl Serialize>) -> Vec<u8> {
 pub async fn serve(store: Arc<dyn Store>, socket: Socket) {
     let ((link, mut inbox), mut calls) = (Link::with_limit(socket, MAX_LINE_BYTES), JoinSet::new());
     let caller = Arc::new(Caller { link, held: Mutex::default() });
+    let mut crews = HashMap::new();
     while let Some(incoming) = inbox.recv().await {
         let Some(number) = incoming.id else { continue };
         let Some(request) = incoming.params::<Request>().ok().filter(|request| request.format <= FORMAT) else {
@@ -53,7 +54,8 @@ pub async fn serve(store: Arc<dyn Store>, socket: Socket) {
             caller.link.respond(number, Err(RpcError::internal(why)));
             continue;
         };
-        let (caller, store) = (Arc::clone(&caller), request.lead.map_or(Arc::clone(&store), |lead| store.crew(lead)));
+        let crew = request.lead.map(|lead| &*crews.entry(lead).or_insert_with(|| store.crew(lead)));
+        let (caller, store) = (Arc::clone(&caller), Arc::clone(crew.unwrap_or(&store)));
         calls.spawn(async move { caller.link.send(&caller.make(request.call, store, number).await) });
         while calls.try_join_next().is_some() {}
     }

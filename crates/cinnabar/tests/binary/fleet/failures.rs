@@ -18,7 +18,7 @@ fn a_killed_hosts_session_needs_you_and_goes_on_in_another_folder_elsewhere() {
     let mut fleet = Fleet::new(Postgres::shared(), SHORT);
     let (lost, clone) = (fleet.hosts[0].project.clone(), fleet.hosts[1].root.join("project"));
     fleet.hosts[1].project.clone_from(&clone);
-    fleet.hosts[2].project = fleet.hosts[2].root.join("project");
+    fleet.hosts[2].project = fleet.hosts[2].root.clone();
     let [ash, birch, cedar] = &fleet.hosts;
     ash.server.replies([held()]);
     let first = ash.chat(&["--sovereign"]);
@@ -37,7 +37,7 @@ fn a_killed_hosts_session_needs_you_and_goes_on_in_another_folder_elsewhere() {
     assert!(birch.runners().is_empty());
     second.press(ENTER).row(&["1", clone.to_str().unwrap()]).press("1").shows("moved").hides("esc stops");
     third.hides("NEEDS YOU");
-    has(&sent(birch), "outcome unknown");
+    second.shows("outcome unknown");
     has(birch.server.last().results()[1], clone.to_str().unwrap());
     assert_eq!(
         (sent(birch).matches("unread line").count(), ash.server.count(), fleet.holder()),

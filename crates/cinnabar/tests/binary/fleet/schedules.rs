@@ -34,22 +34,22 @@ fn no_time_fires_twice_while_hosts_are_killed_and_paused_and_the_database_restar
     fleet.hosts.iter().for_each(|host| drop(host.store_key("anthropic", KEY).ok()));
     add(ash, &["--cron", "* * * * *", "tick"]);
     // Every host asks the model server that the schedule was made with.
-    let goes_on = || {
+    let goes_on = |when: &str| {
         let before = ash.server.count();
-        wait_for("two more fires", || ash.server.count() >= before + 2);
+        wait_for(&format!("two more fires {when}"), || ash.server.count() >= before + 2);
     };
-    goes_on();
+    goes_on("at first");
     let paused = birch.daemons();
     kill(&paused, Signal::STOP);
     wait_for("its lease to run out", || !fleet.sql("SELECT name FROM living").contains("birch"));
     kill(&paused, Signal::CONT);
     server.restart();
-    goes_on();
+    goes_on("after the restart");
     for host in [ash, cedar] {
         // A runner may end by itself meanwhile.
         everything(host).into_iter().for_each(|process| _ = rustix::process::kill_process(process, Signal::KILL));
     }
-    goes_on();
+    goes_on("on the last host");
     birch.cinnabar(&["daemon", "stop"]).ok();
 
     let due = |said: Vec<&str>| said.concat().split_once(", due ").unwrap().1.split_once('\n').unwrap().0.to_owned();
@@ -70,12 +70,13 @@ fn a_fire_waits_for_a_host_that_can_run_it() {
     fleet.hosts[1..].iter_mut().for_each(|host| host.set("CINNABAR_TEST_CLOCK", &later));
     let [ash, birch, cedar] = &fleet.hosts;
     [ash, cedar].iter().for_each(|host| drop(host.store_key("anthropic", KEY).ok()));
-    birch.cinnabar(&["daemon", "start"]).ok();
     add(ash, &["--in", "1h", "--sovereign", "once"]);
     ash.cinnabar(&["daemon", "stop"]).ok();
+    birch.cinnabar(&["daemon", "start"]).ok();
     ash.server.replies([cinnabar_testkit::Reply::bash("echo $HOME")]);
     wait_for("the host with no key to try", || receipts(&fleet).first().is_some_and(|first| first["detail"] != ""));
-    has(&birch.cinnabar(&["schedule", "list"]).ok().stdout, "starting");
+    has(&birch.cinnabar(&["schedule", "list"]).ok().stdout, "needs");
+    assert_eq!(receipts(&fleet)[0]["state"], "starting");
 
     cedar.cinnabar(&["daemon", "start"]).ok();
     wait_for("the fire", || receipts(&fleet)[0]["state"] == "completed");
