@@ -68,7 +68,7 @@ impl Postgres {
         let mut sexton = unprivileged(Path::new("sh"));
         sexton.args(["-c", SEXTON, "sh"]).arg(PROGRAMS.join("pg_ctl")).arg(&folder);
         let sexton = sexton.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-        let mut server = Self { folder, port: 0, databases: AtomicU32::new(0), sexton };
+        let mut server = Self { folder, port: 1, databases: AtomicU32::new(0), sexton };
         let password = server.put("password", Self::PASSWORD);
         let options = "-U cinnabar -E UTF8 --locale C --no-sync --auth-local trust --auth-host password";
         succeed(server.program("initdb").args(options.split(' ')).arg("--pwfile").arg(password));

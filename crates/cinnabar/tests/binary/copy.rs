@@ -2,7 +2,7 @@
 
 use std::{fs, time::Duration};
 
-use cinnabar_testkit::{Postgres, Reply};
+use cinnabar_testkit::Postgres;
 use serde_json::json;
 
 use crate::{
