@@ -40,7 +40,7 @@ async fn list(args: &List, world: &World) -> Result<(), Refusal> {
     console::print(&found.iter().map(|summary| line(summary, args.all)).collect::<String>()).map_err(Refusal::load)
 }
 
-fn line(Summary { meta, modified_at, bytes, live }: &Summary, with_project: bool) -> String {
+fn line(Summary { meta, modified_at, bytes, live, .. }: &Summary, with_project: bool) -> String {
     let (time, size, live) = (clock::local(*modified_at), file::size(*bytes), if *live { "live" } else { "" });
     let project = meta
         .project

@@ -69,7 +69,7 @@ pub fn live_card(id: SessionId, standing: &Standing) -> Card {
     }
 }
 
-fn stored_card(Summary { meta, modified_at, bytes, live }: Summary, mark: Option<&Mark>, build: &Running) -> Card {
+fn stored_card(Summary { meta, modified_at, bytes, live, .. }: Summary, mark: Option<&Mark>, build: &Running) -> Card {
     let (state, now) = match mark {
         // Someone holds it who has no socket here.
         _ if live => (State::Running, None),

@@ -10,6 +10,7 @@ pub mod facts;
 pub mod host;
 mod id;
 pub mod input;
+pub mod inventory;
 pub mod method;
 mod outcome;
 pub mod rewind;

@@ -14,6 +14,7 @@ mod record;
 mod rule;
 mod sandbox;
 pub mod schedule;
+pub mod search;
 mod secrets;
 pub mod size;
 mod skill;

@@ -1,6 +1,6 @@
 //! The summary of a session that a listing needs.
 
-use cinnabar_protocol::{Mode, SessionId};
+use cinnabar_protocol::{Kind, Mode, SessionId, inventory::Tab};
 use serde::{Deserialize, Serialize};
 
 use crate::Carry;
@@ -34,6 +34,8 @@ pub struct Meta {
     pub lines_added: u64,
     #[serde(default)]
     pub lines_removed: u64,
+    #[serde(default)]
+    pub tab: Tab,
 }
 
 impl Meta {
@@ -60,6 +62,12 @@ impl Meta {
             last_words: carry.recap.last_words.clone(),
             lines_added: carry.recap.lines_added,
             lines_removed: carry.recap.lines_removed,
+            tab: match config.map(|config| config.kind) {
+                _ if descent.is_some() => Tab::Child,
+                Some(Kind::Oculus) => Tab::Chats,
+                _ if carry.scheduled => Tab::Scheduled,
+                _ => Tab::Other,
+            },
         }
     }
 

@@ -36,6 +36,9 @@ pub struct Carry {
     /// The first line of the first prompt that had more than a slash command.
     pub first_prompt: Option<String>,
     pub prompted: bool,
+    /// Its first prompt was a schedule's.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub scheduled: bool,
     pub replied: bool,
     /// Nothing has happened but a refused sign-in, so there is nothing to continue.
     pub husk: bool,
@@ -152,6 +155,7 @@ impl Carry {
             }
             Record::Input { id, content, .. } => {
                 self.queue.retain(|waiting| waiting.id != *id);
+                self.scheduled |= !self.prompted && crate::schedule::Fire::of(id).is_some();
                 (self.prompted, self.husk) = (true, false);
                 if let Some(words) = naming::own_words(content) {
                     self.first_prompt.get_or_insert_with(|| text::headline(words, PROMPT_LABEL_CHARS));

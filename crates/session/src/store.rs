@@ -6,10 +6,10 @@ use std::{
 };
 
 use async_trait::async_trait;
-use cinnabar_protocol::SessionId;
+use cinnabar_protocol::{SessionId, inventory::Tab};
 use serde::{Deserialize, Serialize};
 
-use crate::{BlobId, Entry, Meta, Todo, schedule::Schedule};
+use crate::{BlobId, Entry, Meta, Todo, schedule::Schedule, search::Needle};
 
 /// The right to write one session. A later opener's token voids it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -46,9 +46,20 @@ pub struct Summary {
     pub bytes: u64,
     /// Whether someone has it open.
     pub live: bool,
+    /// For a crewmate, the session in whose [`Store::crew`] it is.
+    pub lead: Option<SessionId>,
 }
 
 impl Summary {
+    /// Where it is kept decides whether it is a child.
+    pub fn tab(&self) -> Tab {
+        match self.meta.tab {
+            _ if self.lead.is_some() => Tab::Child,
+            Tab::Child => Tab::Other,
+            tab => tab,
+        }
+    }
+
     /// Whether there is anything to it: a message, a title, or someone who has it open.
     pub fn is_used(&self) -> bool {
         self.live || self.meta.has_messages || self.meta.title.is_some()
@@ -65,6 +76,10 @@ pub struct Query {
     pub only_continuable: bool,
     /// As [`Summary::is_used`].
     pub only_used: bool,
+    /// As [`Summary::tab`]. Only [`Tab::Child`] lists crewmates: those of every lead, and nothing else.
+    pub tab: Option<Tab>,
+    /// How many to pass over before the limit counts, for a later page.
+    pub skip: usize,
     pub limit: Option<usize>,
     /// The cost does not grow with the store, but a session that was added or removed behind its back may be missed.
     pub quick: bool,
@@ -83,10 +98,22 @@ impl Query {
         };
         self.id.is_none_or(|id| id == meta.id)
             && (self.project.is_none() || self.project == meta.project)
+            && self.tab.is_none_or(|tab| tab == summary.tab())
             && (meta.continuable || !self.only_continuable)
             && (summary.is_used() || !self.only_used)
             && self.name.as_deref().map(str::to_lowercase).is_none_or(is_named)
     }
+}
+
+/// The last record of a session that a search has found.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Hit {
+    pub summary: Summary,
+    pub seq: u64,
+    /// Just after the record: `read_back` from here ends with it, and `read` goes on with the next.
+    pub after: Cursor,
+    /// As [`Needle::excerpt`].
+    pub excerpt: String,
 }
 
 /// What the board remembers of a session from one daemon to the next.
@@ -176,8 +203,21 @@ pub trait Store: Send + Sync {
     /// Sessions, the last written first.
     async fn list(&self, query: Query) -> Result<Vec<Summary>>;
 
-    /// How many sessions match, whatever the query's limit.
+    /// How many sessions match, whatever the query's limit and skip.
     async fn count(&self, query: Query) -> Result<usize>;
+
+    /// One hit for each session that matches the query and has a record whose [text](crate::search::text_of) holds every
+    /// term. With no tab, crewmates are searched too. The latest text comes first, as nearly as the store can tell.
+    ///
+    /// It finds all that has been appended, before a clear or a rewind too, and nothing of a deleted session. The search
+    /// pays for the indexing, and an append never does.
+    async fn search(&self, query: Query, needle: &Needle) -> Result<Vec<Hit>>;
+
+    /// Keeps a session that nobody has open, and its crew, in less room, and returns how many bytes that has freed.
+    /// Nothing else about it changes: not its records, its cursors or when it was written.
+    async fn optimize(&self, _: SessionId) -> Result<u64> {
+        Ok(0)
+    }
 
     /// Every mark that can be read.
     async fn marks(&self) -> Result<BTreeMap<SessionId, Mark>>;
@@ -194,8 +234,17 @@ pub trait Store: Send + Sync {
     /// Returns whether it was there.
     async fn remove_schedule(&self, id: &str) -> Result<bool>;
 
-    /// Removes a session that nobody has open, with its mark and its crew.
+    /// Removes a session that nobody has open, with its mark, its crew and all its text in any index.
     async fn delete(&self, id: SessionId) -> Result<()>;
+
+    /// As `delete`, with a result for each. It is for a store that can share the work among them.
+    async fn delete_each(&self, ids: &[SessionId]) -> Result<Vec<Result<()>>> {
+        let mut results = Vec::new();
+        for &id in ids {
+            results.push(self.delete(id).await);
+        }
+        Ok(results)
+    }
 
     /// Makes these paths all that their agent holds, until it sets others or this store is gone. If others hold any,
     /// nothing changes, and what they hold of them is returned.
@@ -203,7 +252,7 @@ pub trait Store: Send + Sync {
 
     async fn file_leases(&self, project: &str) -> Result<Vec<FileLease>>;
 
-    /// The sessions of `lead`'s crewmates, which no listing of this store shows.
+    /// The sessions of `lead`'s crewmates, which this store lists only under [`Tab::Child`].
     fn crew(&self, lead: SessionId) -> Arc<dyn Store>;
 
     /// Where a person can find a session's log, if anywhere.

@@ -1,9 +1,10 @@
 //! What every store must do. Each check runs once for each store.
 
-use cinnabar_protocol::{Mode, SessionId};
+use cinnabar_protocol::{Kind, Mode, SessionId, inventory::Tab};
 use cinnabar_session::{
     BlobId, Carry, Config, Entry, Meta, Record,
     schedule::{self, Schedule},
+    search::Needle,
     store::{Cursor, FileLease, Lease, Mark, Query, Store, StoreError},
 };
 
@@ -41,6 +42,10 @@ conformance!(
     a_crew_is_not_listed_and_goes_with_its_lead,
     a_file_has_one_holder_in_each_project,
     a_schedule_changes_only_from_its_stored_revision,
+    listings_go_by_tab_and_in_pages,
+    a_search_finds_the_last_record_with_every_word,
+    a_search_follows_appends_crews_and_deletions,
+    an_optimized_session_reads_searches_and_grows_as_before,
 );
 
 pub fn note(seq: u64, text: &str) -> Entry {
@@ -300,4 +305,117 @@ async fn a_schedule_changes_only_from_its_stored_revision(store: &dyn Store) {
     // A writer that is late does not bring it back.
     assert!(!store.put_schedule(&Schedule { revision: 2, ..made("b", 1) }).await.unwrap());
     assert_eq!(store.schedules().await.unwrap(), [Schedule { revision: 5, prompt: "xxxx".into(), ..made("a", 2) }]);
+}
+
+/// A record that a search looks through.
+pub fn said(seq: u64, text: &str) -> Entry {
+    Entry { seq, at: seq as i64, record: Record::Shown(cinnabar_session::Shown::Unfinished(text.to_owned())) }
+}
+
+/// The session and the record of each hit.
+pub async fn hits(store: &dyn Store, query: Query, typed: &str) -> Vec<(SessionId, u64)> {
+    let found = store.search(query, &Needle::parse(typed).unwrap()).await.unwrap();
+    found.iter().map(|hit| (hit.summary.meta.id, hit.seq)).collect()
+}
+
+async fn listings_go_by_tab_and_in_pages(store: &dyn Store) {
+    let chat = store.create(SessionId::generate()).await.unwrap();
+    let (run, last) = (titled(store, "/a", "run", 1).await, titled(store, "/a", "last run", 2).await);
+    let Record::Configured(config) = read_all(store, run.id, Cursor::default()).await.0.remove(0).record else {
+        panic!("no config")
+    };
+    let (record, mut carry) = (Record::Configured(Config { kind: Kind::Oculus, ..config }), Carry::default());
+    carry.apply(&record);
+    store.append(chat, &[Entry { seq: 1, at: 3, record }]).await.unwrap();
+    store.describe(chat, &Meta::of(chat.id, &carry), &[]).await.unwrap();
+    let crew = store.crew(last.id);
+    titled(&*crew, "/a", "mate", 4).await;
+
+    let under = |tab| Query { tab: Some(tab), project: Some("/a".into()), quick: true, ..Query::default() };
+    for (tab, count) in Tab::ALL.into_iter().zip([1, 0, 1, 2]) {
+        assert_eq!((store.count(under(tab)).await.unwrap(), titles(store, under(tab)).await.len()), (count, count));
+    }
+    assert_eq!(store.count(Query::default()).await.unwrap(), 3);
+    assert_eq!(store.list(under(Tab::Child)).await.unwrap()[0].lead, Some(last.id));
+    for (skip, page) in [(0, &["last run"][..]), (1, &["run"]), (2, &[])] {
+        assert_eq!(titles(store, Query { skip, limit: Some(1), ..under(Tab::Other) }).await, page);
+    }
+}
+
+async fn a_search_finds_the_last_record_with_every_word(store: &dyn Store) {
+    let large = format!("{} haystack", "large ".repeat(100_000));
+    let texts = ["Retry the BACKOFF", "retry_backoff(2) \0 NOT near", "only retry", "Ünï 日本語の文", &large];
+    let mut entries = Vec::from_iter((1..).zip(texts).map(|(seq, text)| said(seq, text)));
+    entries.push(note(6, "unsaid"));
+    let id = stored(store, &entries).await.id;
+    let cases = [
+        ("backoff retry", Some(2)),
+        ("retr", Some(3)),
+        ("re", None),
+        ("only backoff", None),
+        ("\"retry\" NOT NEAR(* ^2:", Some(2)),
+        ("retry OR only", None),
+        ("'; DROP TABLE sessions; --", None),
+        ("üNÏ", Some(4)),
+        ("本語", Some(4)),
+        ("語本", None),
+        ("haystack", Some(5)),
+        ("unsaid", None),
+    ];
+    for (typed, seq) in cases {
+        assert_eq!(hits(store, Query::default(), typed).await, Vec::from_iter(seq.map(|seq| (id, seq))), "{typed}");
+    }
+    let hit = store.search(Query::default(), &Needle::parse("only").unwrap()).await.unwrap().remove(0);
+    assert_eq!(hit.excerpt, "only retry");
+    assert_eq!(store.read_back(id, Some(hit.after)).await.unwrap().entries, entries[..3]);
+    assert_eq!(read_all(store, id, hit.after).await.0, entries[3..]);
+}
+
+async fn a_search_follows_appends_crews_and_deletions(store: &dyn Store) {
+    let all = Query::default;
+    assert_eq!(hits(store, all(), "word").await, []);
+    let first = titled(store, "/a", "word", 1).await;
+    assert_eq!(hits(store, all(), "word").await, [(first.id, 2)]);
+    let second = titled(store, "/b", "a word", 2).await;
+    assert_eq!(hits(store, all(), "word").await, [(second.id, 2), (first.id, 2)]);
+    assert_eq!(hits(store, Query { skip: 1, limit: Some(1), ..all() }, "word").await, [(first.id, 2)]);
+    assert_eq!(hits(store, Query { project: Some("/a".into()), ..all() }, "word").await, [(first.id, 2)]);
+    store.append(first, &[said(3, "word again")]).await.unwrap();
+    assert_eq!(hits(store, all(), "word").await, [(first.id, 3), (second.id, 2)]);
+
+    let crew = store.crew(first.id);
+    let mate = titled(&*crew, "/a", "word of a mate", 4).await;
+    assert_eq!(hits(store, all(), "mate").await, [(mate.id, 2)]);
+    assert_eq!(hits(store, Query { tab: Some(Tab::Child), ..all() }, "word").await, [(mate.id, 2)]);
+    assert_eq!(hits(store, Query { tab: Some(Tab::Other), ..all() }, "mate").await, []);
+    crew.close(mate).await.unwrap();
+    store.close(first).await.unwrap();
+    let results = store.delete_each(&[first.id, second.id]).await.unwrap();
+    assert!(matches!(results[..], [Ok(()), Err(StoreError::InUse(_))]));
+    assert_eq!(hits(store, all(), "word").await, [(second.id, 2)]);
+
+    // The id may be taken again.
+    store.append(store.create(first.id).await.unwrap(), &[said(1, "afresh")]).await.unwrap();
+    assert_eq!(hits(store, all(), "afresh").await, [(first.id, 1)]);
+    assert_eq!(hits(store, all(), "again").await, []);
+}
+
+async fn an_optimized_session_reads_searches_and_grows_as_before(store: &dyn Store) {
+    let mut entries = Vec::from_iter((1..=3000).map(|seq| said(seq, &format!("n{seq}x {}", "text ".repeat(80)))));
+    entries[1500].record = Record::Cleared(Box::default());
+    let lease = stored(store, &entries).await;
+    store.close(lease).await.unwrap();
+    let id = lease.id;
+    let look = async || (store.live(id).await.unwrap(), store.list(Query::default()).await.unwrap()[0].modified_at);
+    let before = look().await;
+    store.optimize(id).await.unwrap();
+    assert_eq!(store.optimize(id).await.unwrap(), 0);
+    assert_eq!(look().await, before);
+    assert_eq!(read_all(store, id, Cursor::default()).await, (entries.clone(), Vec::new()));
+    assert_eq!(read_all_back(store, id).await, (entries.clone(), Vec::new()));
+    assert_eq!(hits(store, Query::default(), "n2000x").await, [(id, 2000)]);
+    entries.push(said(3001, "grown"));
+    store.append(store.open(id).await.unwrap().lease, &entries[3000..]).await.unwrap();
+    assert_eq!(read_all(store, id, Cursor::default()).await, (entries, Vec::new()));
+    assert_eq!(hits(store, Query::default(), "grown").await, [(id, 3001)]);
 }

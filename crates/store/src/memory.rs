@@ -7,11 +7,12 @@ use std::{
 };
 
 use async_trait::async_trait;
-use cinnabar_protocol::SessionId;
+use cinnabar_protocol::{SessionId, inventory::Tab};
 use cinnabar_session::{
     BlobId, Carry, Entry, Meta, Todo,
     schedule::Schedule,
-    store::{self, Cursor, FileLease, Lease, Mark, Opened, Page, Query, Result, Store, StoreError, Summary},
+    search::Needle,
+    store::{self, Cursor, FileLease, Hit, Lease, Mark, Opened, Page, Query, Result, Store, StoreError, Summary},
 };
 
 use crate::BACK_BYTES;
@@ -42,6 +43,29 @@ struct Session {
 impl MemoryStore {
     fn lock(&self) -> MutexGuard<'_, Sessions> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// What `take` makes of each session that matches, the last written first.
+    fn matching<T>(&self, query: &Query, with_crews: bool, take: impl Fn(Summary, &[Entry]) -> Option<T>) -> Vec<T> {
+        let (sessions, mut found) = (self.lock(), Vec::new());
+        let only = query.whole_id().filter(|id| sessions.by_id.get(id).is_some_and(|own| !own.entries.is_empty()));
+        let mut visit = |id, session: &Session, lead| {
+            let Some(last) = session.entries.last() else { return };
+            let meta = session.meta.clone().unwrap_or_else(|| Meta::of(id, &Carry::default()));
+            let order = Reverse((last.at, meta.created_at, id));
+            let summary = Summary { modified_at: last.at, meta, bytes: 0, live: session.token.is_some(), lead };
+            if query.matches(&summary) && only.is_none_or(|only| only == id) {
+                found.extend(take(summary, &session.entries).map(|taken| (order, taken)));
+            }
+        };
+        for (&id, session) in &sessions.by_id {
+            visit(id, session, None);
+            if with_crews {
+                session.crew.lock().by_id.iter().for_each(|(&mate, session)| visit(mate, session, Some(id)));
+            }
+        }
+        found.sort_by_key(|(order, _)| *order);
+        found.into_iter().map(|(_, taken)| taken).collect()
     }
 }
 
@@ -137,24 +161,20 @@ impl Store for MemoryStore {
     }
 
     async fn list(&self, query: Query) -> Result<Vec<Summary>> {
-        let summarise = |(&id, session): (&SessionId, &Session)| {
-            Some(Summary {
-                modified_at: session.entries.last()?.at,
-                meta: session.meta.clone().unwrap_or_else(|| Meta::of(id, &Carry::default())),
-                bytes: 0,
-                live: session.token.is_some(),
-            })
-        };
-        let mut found: Vec<Summary> = self.lock().by_id.iter().filter_map(summarise).collect();
-        let only = query.whole_id().filter(|&id| found.iter().any(|summary| summary.meta.id == id));
-        found.retain(|summary| query.matches(summary) && only.is_none_or(|id| id == summary.meta.id));
-        found.sort_by_key(|summary| Reverse((summary.modified_at, summary.meta.created_at, summary.meta.id)));
-        found.truncate(query.limit.unwrap_or(usize::MAX));
-        Ok(found)
+        let found = self.matching(&query, query.tab == Some(Tab::Child), |summary, _| Some(summary));
+        Ok(found.into_iter().skip(query.skip).take(query.limit.unwrap_or(usize::MAX)).collect())
     }
 
     async fn count(&self, query: Query) -> Result<usize> {
-        Ok(self.list(Query { limit: None, ..query }).await?.len())
+        Ok(self.list(Query { limit: None, skip: 0, ..query }).await?.len())
+    }
+
+    async fn search(&self, query: Query, needle: &Needle) -> Result<Vec<Hit>> {
+        let found = self.matching(&query, true, |summary, entries| {
+            let (seq, excerpt) = entries.iter().rev().find_map(|e| Some((e.seq, needle.excerpt(&e.record)?)))?;
+            Some(Hit { summary, seq, after: Cursor(seq), excerpt })
+        });
+        Ok(found.into_iter().skip(query.skip).take(query.limit.unwrap_or(usize::MAX)).collect())
     }
 
     async fn marks(&self) -> Result<BTreeMap<SessionId, Mark>> {

@@ -24,6 +24,8 @@ pub struct Opening {
     pub first_launch: Option<Value>,
     /// Without one, the window opens on the home screen.
     pub first: Option<First>,
+    /// With no `first`, the window opens on the inventory instead.
+    pub on_inventory: bool,
     /// Where sent lines are kept, if they are.
     pub history: Option<PathBuf>,
     /// A daemon that was replaced had been told to stay.

@@ -70,7 +70,7 @@ pub async fn sessions(session: &Session) -> Result<String> {
     if found.is_empty() {
         return Ok("This project has no saved sessions.".into());
     }
-    let line = |Summary { meta, modified_at, bytes, live }: &Summary| {
+    let line = |Summary { meta, modified_at, bytes, live, .. }: &Summary| {
         let state = match live {
             _ if meta.id == session.id() => ", this one",
             true => ", live",

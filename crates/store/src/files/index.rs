@@ -165,6 +165,7 @@ impl Index<'_> {
                 modified_at: row.get::<_, i64>(1)? / 1_000_000,
                 bytes: row.get::<_, i64>(2)?.unsigned_abs(),
                 live: row.get(3)?,
+                lead: None,
             })
         });
         rows?.collect()

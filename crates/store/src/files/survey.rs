@@ -25,7 +25,7 @@ impl Survey {
             let modified =
                 log.modified().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
             let (meta, modified_at) = (meta(layout, id, live), modified.as_millis() as i64);
-            (Summary { meta, modified_at, bytes: log.len(), live }, modified.as_nanos() as i64)
+            (Summary { meta, modified_at, bytes: log.len(), live, lead: None }, modified.as_nanos() as i64)
         });
         Self { found, live, _lock: lock }
     }
