@@ -6,8 +6,8 @@
 use std::{collections::HashSet, fs, io, time::Duration};
 
 use cinnabar_os::file;
-use cinnabar_protocol::SessionId;
-use cinnabar_session::store::{Query, Summary};
+use cinnabar_protocol::{SessionId, inventory::Tab};
+use cinnabar_session::{Meta, store::{Query, Summary}};
 use rusqlite::{Connection, ErrorCode, params, params_from_iter};
 
 use super::{
@@ -16,27 +16,32 @@ use super::{
 };
 
 /// A change to the tables takes a new name, so builds of different ages never share an index.
-pub const NAME: &str = "sessions-2.sqlite";
+pub const NAME: &str = "sessions-3.sqlite";
 
-/// `tallies` counts the sessions of each sort, since SQLite counts rows by visiting them.
+/// A session's `top` is its own id or its lead's. `tallies` counts the sessions of each sort, since SQLite counts rows by
+/// visiting them. `changes` numbers what has been taken in, for the index of text.
 const TABLES: &str = "
     BEGIN IMMEDIATE;
     CREATE TABLE IF NOT EXISTS sessions (
-        id TEXT PRIMARY KEY, project TEXT, title TEXT, continuable INTEGER, used INTEGER, modified_ns INTEGER,
-        created_at INTEGER, bytes INTEGER, live INTEGER, meta TEXT
+        id TEXT, top TEXT, tab TEXT, project TEXT, title TEXT, continuable INTEGER, used INTEGER, modified_ns INTEGER,
+        created_at INTEGER, bytes INTEGER, live INTEGER, meta TEXT, PRIMARY KEY (top, id)
     );
     CREATE INDEX IF NOT EXISTS newest ON sessions (modified_ns, created_at, id);
     CREATE INDEX IF NOT EXISTS newest_in_project ON sessions (project, modified_ns, created_at, id);
+    CREATE INDEX IF NOT EXISTS newest_in_tab ON sessions (tab, modified_ns, created_at, id);
+    CREATE INDEX IF NOT EXISTS newest_in_both ON sessions (project, tab, modified_ns, created_at, id);
+    CREATE TABLE IF NOT EXISTS changes (change INTEGER PRIMARY KEY AUTOINCREMENT, top TEXT UNIQUE);
     CREATE TABLE IF NOT EXISTS tallies (
-        project TEXT, continuable INTEGER, used INTEGER, total INTEGER, PRIMARY KEY (project, continuable, used)
+        project TEXT, tab TEXT, continuable INTEGER, used INTEGER, total INTEGER,
+        PRIMARY KEY (project, tab, continuable, used)
     ) WITHOUT ROWID;
     CREATE TRIGGER IF NOT EXISTS counted AFTER INSERT ON sessions BEGIN
-        INSERT INTO tallies VALUES (new.project, new.continuable, new.used, 1)
+        INSERT INTO tallies VALUES (new.project, new.tab, new.continuable, new.used, 1)
         ON CONFLICT DO UPDATE SET total = total + 1;
     END;
     CREATE TRIGGER IF NOT EXISTS uncounted AFTER DELETE ON sessions BEGIN
         UPDATE tallies SET total = total - 1
-        WHERE (project, continuable, used) = (old.project, old.continuable, old.used);
+        WHERE (project, tab, continuable, used) = (old.project, old.tab, old.continuable, old.used);
         DELETE FROM tallies WHERE project = old.project AND total = 0;
     END;
     COMMIT;";
@@ -45,7 +50,7 @@ const TABLES: &str = "
 const BATCH: usize = 128;
 
 #[derive(Debug, thiserror::Error)]
-enum Error {
+pub enum Error {
     #[error(transparent)]
     Sqlite(#[from] rusqlite::Error),
     #[error(transparent)]
@@ -56,31 +61,61 @@ enum Error {
 
 pub fn list(layout: &Layout, query: &Query) -> io::Result<Vec<Summary>> {
     match by_id(layout, query) {
-        Some(found) => Ok(found.into_iter().take(query.limit.unwrap_or(1)).collect()),
-        None => consult(layout, query.quick, |index| index.list(query)),
+        Some(found) => Ok(found.into_iter().skip(query.skip).take(query.limit.unwrap_or(1)).collect()),
+        None => consult(layout, query, |index| index.list(query)),
     }
 }
 
 pub fn count(layout: &Layout, query: &Query) -> io::Result<usize> {
     match by_id(layout, query) {
         Some(found) => Ok(found.len()),
-        None => consult(layout, query.quick, |index| index.count(query)),
+        None => consult(layout, query, |index| index.count(query)),
     }
+}
+
+/// How far someone has followed the changes. Each index that is built has an epoch of its own.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Progress {
+    pub epoch: i64,
+    pub change: i64,
+}
+
+/// The sessions that may have changed or gone since `before`, the last written last.
+pub fn changes(layout: &Layout, quick: bool, before: Progress) -> io::Result<(Progress, Vec<SessionId>)> {
+    consult(layout, &Query { quick, ..Query::default() }, |index| {
+        let epoch = index.db.pragma_query_value(None, "user_version", |row| row.get(0))?;
+        let (mut now, mut ids) = (if epoch == before.epoch { before } else { Progress { epoch, change: 0 } }, Vec::new());
+        let mut select = index.db.prepare(
+            "SELECT change, changes.top FROM changes LEFT JOIN sessions ON sessions.top = changes.top AND id = changes.top
+            WHERE change > ? ORDER BY modified_ns, created_at",
+        )?;
+        let mut rows = select.query([now.change])?;
+        while let Some(row) = rows.next()? {
+            now.change = now.change.max(row.get(0)?);
+            ids.push(id_at(row, 1)?);
+        }
+        Ok((now, ids))
+    })
+}
+
+pub fn id_at(row: &rusqlite::Row, column: usize) -> Result<SessionId, Error> {
+    Ok(row.get::<_, String>(column)?.parse().map_err(io::Error::other)?)
 }
 
 /// An id names a folder, so it needs no index. `None` if the query must go there after all.
 fn by_id(layout: &Layout, query: &Query) -> Option<Vec<Summary>> {
-    let found = Survey::of(layout, query.whole_id()?).found.map(|(summary, _)| summary);
+    let id = query.whole_id().filter(|_| query.tab != Some(Tab::Child))?;
+    let found = Survey::of(layout, id).found.map(|(summary, _)| summary);
     (found.is_some() || query.id.is_some()).then(|| Vec::from_iter(found.filter(|summary| query.matches(summary))))
 }
 
-fn consult<T: Default>(layout: &Layout, quick: bool, ask: impl Fn(&Index) -> Result<T, Error>) -> io::Result<T> {
+fn consult<T: Default>(layout: &Layout, query: &Query, ask: impl Fn(&Index) -> Result<T, Error>) -> io::Result<T> {
     if !layout.root.try_exists()? {
         return Ok(T::default());
     }
     let answer = |db, kept| {
-        let index = Index { db, layout, kept };
-        index.refresh(quick).and_then(|()| ask(&index))
+        let index = Index { db, layout, kept, wants_crews: query.tab == Some(Tab::Child) };
+        index.refresh(query.quick).and_then(|()| ask(&index))
     };
     let on_disk = || {
         let path = layout.index().join(NAME);
@@ -105,7 +140,12 @@ fn consult<T: Default>(layout: &Layout, quick: bool, ask: impl Fn(&Index) -> Res
 
 /// Only the conditions that are set, and their values. With `?1 IS NULL OR …`, SQLite would use no index.
 fn conditions(query: &Query) -> (String, Vec<String>) {
-    let (mut sql, mut values) = ("1".to_owned(), Vec::new());
+    let mut sql = if query.tab.is_some() { "tab = ?" } else { "tab != ?" }.to_owned();
+    let mut values = vec![query.tab.unwrap_or(Tab::Child).name().to_owned()];
+    if let Some(id) = query.id {
+        sql += " AND id = ?";
+        values.push(id.to_string());
+    }
     if let Some(project) = &query.project {
         sql += " AND project = ?";
         values.push(project.clone());
@@ -123,11 +163,12 @@ fn conditions(query: &Query) -> (String, Vec<String>) {
     (sql, values)
 }
 
-fn listing(conditions: &str, limit: Option<usize>) -> String {
+fn listing(conditions: &str, limit: Option<usize>, skip: usize) -> String {
+    let skip = i64::try_from(skip).unwrap_or(i64::MAX);
     let limit = limit.and_then(|limit| i64::try_from(limit).ok()).unwrap_or(-1);
     format!(
-        "SELECT meta, modified_ns, bytes, live FROM sessions WHERE {conditions}
-        ORDER BY modified_ns DESC, created_at DESC, id DESC LIMIT {limit}"
+        "SELECT meta, modified_ns, bytes, live, top FROM sessions WHERE {conditions}
+        ORDER BY modified_ns DESC, created_at DESC, id DESC LIMIT {limit} OFFSET {skip}"
     )
 }
 
@@ -136,6 +177,8 @@ struct Index<'a> {
     layout: &'a Layout,
     /// Whether it outlasts this listing, and so may use up the flags.
     kept: bool,
+    /// Otherwise a crew is looked at only once its lead has closed.
+    wants_crews: bool,
 }
 
 impl Index<'_> {
@@ -151,21 +194,23 @@ impl Index<'_> {
         stale.extend(layout::ids_in(&self.layout.flags())?);
         Vec::from_iter(stale).chunks(BATCH).try_for_each(|batch| self.take_in(batch))?;
         if !is_whole {
-            self.db.pragma_update(None, "user_version", 1)?;
+            let epoch: i64 = self.db.query_row("SELECT random() & 0x7fffffff | 1", [], |row| row.get(0))?;
+            self.db.pragma_update(None, "user_version", epoch)?;
         }
         Ok(())
     }
 
     fn list(&self, query: &Query) -> Result<Vec<Summary>, Error> {
         let (conditions, values) = conditions(query);
-        let mut select = self.db.prepare(&listing(&conditions, query.limit))?;
+        let mut select = self.db.prepare(&listing(&conditions, query.limit, query.skip))?;
         let rows = select.query_and_then(params_from_iter(values), |row| {
+            let meta: Meta = serde_json::from_str(&row.get::<_, String>(0)?)?;
             Ok(Summary {
-                meta: serde_json::from_str(&row.get::<_, String>(0)?)?,
                 modified_at: row.get::<_, i64>(1)? / 1_000_000,
                 bytes: row.get::<_, i64>(2)?.unsigned_abs(),
                 live: row.get(3)?,
-                lead: None,
+                lead: Some(id_at(row, 4)?).filter(|top| *top != meta.id),
+ meta,
             })
         });
         rows?.collect()
@@ -173,7 +218,7 @@ impl Index<'_> {
 
     fn count(&self, query: &Query) -> Result<usize, Error> {
         let (conditions, values) = conditions(query);
-        let source = if query.name.is_some() { "count(*) FROM sessions" } else { "ifnull(sum(total), 0) FROM tallies" };
+        let source = if query.name.is_some() || query.id.is_some() { "count(*) FROM sessions" } else { "ifnull(sum(total), 0) FROM tallies" };
         let sql = format!("SELECT {source} WHERE {conditions}");
         Ok(self.db.query_row(&sql, params_from_iter(values), |row| row.get::<_, u32>(0))? as usize)
     }
@@ -181,10 +226,10 @@ impl Index<'_> {
     /// Sessions that only one of the folder and the index has.
     fn unmatched(&self) -> Result<HashSet<SessionId>, Error> {
         let mut unmatched: HashSet<SessionId> = layout::ids_in(&self.layout.root)?.into_iter().collect();
-        let mut select = self.db.prepare("SELECT id FROM sessions")?;
+        let mut select = self.db.prepare("SELECT id FROM sessions WHERE id = top")?;
         let mut rows = select.query([])?;
         while let Some(row) = rows.next()? {
-            let id = row.get::<_, String>(0)?.parse().map_err(io::Error::other)?;
+            let id = id_at(row, 0)?;
             if !unmatched.remove(&id) {
                 unmatched.insert(id);
             }
@@ -198,9 +243,15 @@ impl Index<'_> {
         let mut settled = Vec::new();
         for &id in ids {
             let survey = Survey::of(self.layout, id);
-            self.db.prepare_cached("DELETE FROM sessions WHERE id = ?")?.execute([id.to_string()])?;
+            let (top, with_crew) = (id.to_string(), self.wants_crews || !survey.live);
+            let mut delete = self.db.prepare_cached("DELETE FROM sessions WHERE top = ? AND (id = top OR ?)")?;
+            delete.execute(params![top, with_crew])?;
+            self.db.prepare_cached("REPLACE INTO changes (top) VALUES (?)")?.execute([&top])?;
             if let Some((summary, modified_ns)) = &survey.found {
                 self.insert(summary, *modified_ns)?;
+                if with_crew {
+                    self.insert_crew(id)?;
+                }
             }
             if !survey.live {
                 settled.push((id, survey));
@@ -215,10 +266,19 @@ impl Index<'_> {
         Ok(())
     }
 
+    fn insert_crew(&self, lead: SessionId) -> Result<(), Error> {
+        let crew = self.layout.crew(lead);
+        let mates = layout::ids_in(&crew.root).unwrap_or_default().into_iter().filter(|id| *id != lead);
+        let mut found = mates.filter_map(|id| Survey::of(&crew, id).found);
+        found.try_for_each(|(summary, modified_ns)| self.insert(&Summary { lead: Some(lead), ..summary }, modified_ns))
+    }
+
     fn insert(&self, summary: &Summary, modified_ns: i64) -> Result<(), Error> {
         let meta = &summary.meta;
-        self.db.prepare_cached("INSERT INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?.execute(params![
+        self.db.prepare_cached("INSERT INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?.execute(params![
             meta.id.to_string(),
+            summary.lead.unwrap_or(meta.id).to_string(),
+            summary.tab().name(),
             meta.project.as_deref().unwrap_or_default(),
             meta.title.as_deref().map(str::to_lowercase),
             meta.continuable,
@@ -243,7 +303,7 @@ mod tests {
         db.execute_batch(TABLES).unwrap();
         let (conditions, values) =
             conditions(&Query { project: Some("/a".into()), only_used: true, ..Query::default() });
-        let mut explain = db.prepare(&format!("EXPLAIN QUERY PLAN {}", listing(&conditions, Some(20)))).unwrap();
+        let mut explain = db.prepare(&format!("EXPLAIN QUERY PLAN {}", listing(&conditions, Some(20), 0))).unwrap();
         let steps = explain.query_map(params_from_iter(values), |row| row.get(3)).unwrap();
         let steps: Vec<String> = steps.map(Result::unwrap).collect();
         assert_eq!(steps, ["SEARCH sessions USING INDEX newest_in_project (project=?)"]);

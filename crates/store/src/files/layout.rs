@@ -22,6 +22,10 @@ impl Layout {
         self.root.join(id.to_string())
     }
 
+    pub fn crew(&self, lead: SessionId) -> Self {
+        Self { root: self.session(lead).join("subagents"), is_indexed: false }
+    }
+
     /// Never replaced, so that every opener locks the same file.
     pub fn lock(&self, id: SessionId) -> PathBuf {
         self.session(id).join("lock")
@@ -68,7 +72,7 @@ impl Layout {
 
     /// The log's size and times, if the session exists: that is, if its log holds anything.
     pub fn stat(&self, id: SessionId) -> io::Result<Option<fs::Metadata>> {
-        Ok(file::absent_is_none(fs::metadata(self.session(id).join(log::NAME)))?.filter(|log| log.len() > 0))
+        log::in_any_form(&self.session(id), |path| Ok(Some(fs::metadata(path)?).filter(|log| log.len() > 0)))
     }
 }
 

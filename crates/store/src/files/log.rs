@@ -3,6 +3,7 @@
 use std::{
     fs::File,
     io::{self, BufRead, BufReader, Read, Seek, SeekFrom},
+    ops::Range,
     path::{Path, PathBuf},
 };
 
@@ -12,7 +13,7 @@ use cinnabar_session::{
     store::{Cursor, Page},
 };
 
-use super::{blobs::Blobs, line};
+use super::{blobs::Blobs, line, packed::{self, Packed}};
 use crate::BACK_BYTES;
 
 pub const NAME: &str = "session.jsonl";
@@ -23,23 +24,46 @@ const CHUNK_BYTES: usize = 64 * 1024;
 const MAX_LINE_BYTES: u64 = 16 * 1024 * 1024;
 
 pub struct Log {
-    file: File,
+    body: Body,
     folder: PathBuf,
     blobs: Blobs,
     len: u64,
 }
 
+enum Body {
+    Plain(File),
+    Packed(Packed),
+}
+
+/// What `look` finds under the name that a session's log has now. It may be changing from either form to the other.
+pub fn in_any_form<T>(folder: &Path, look: impl Fn(&Path) -> io::Result<Option<T>>) -> io::Result<Option<T>> {
+    let mut found = [NAME, packed::NAME, NAME].into_iter().map(|name| file::absent_is_none(look(&folder.join(name))));
+    found.find_map(|found| found.map(Option::flatten).transpose()).transpose()
+}
+
 impl Log {
     pub fn for_reading(folder: &Path) -> io::Result<Self> {
-        Self::over(File::open(folder.join(NAME))?, folder)
+        let found = in_any_form(folder, |path| {
+            let body = if path.ends_with(NAME) { Body::Plain(File::open(path)?) } else { Body::Packed(Packed::open(path)?) };
+            Ok(Some(Self::over(body, folder)?).filter(|log| !log.is_empty()))
+        });
+        found?.ok_or_else(|| io::ErrorKind::NotFound.into())
     }
 
     pub fn for_writing(folder: &Path) -> io::Result<Self> {
-        Self::over(file::private().read(true).open(folder.join(NAME))?, folder)
+        Self::over(Body::Plain(file::private().read(true).open(folder.join(NAME))?), folder)
     }
 
-    fn over(file: File, folder: &Path) -> io::Result<Self> {
-        Ok(Self { len: file.metadata()?.len(), file, folder: folder.to_owned(), blobs: Blobs::of(folder) })
+    fn over(body: Body, folder: &Path) -> io::Result<Self> {
+        let len = match &body {
+            Body::Plain(file) => file.metadata()?.len(),
+            Body::Packed(packed) => packed.len,
+        };
+        Ok(Self { len, body, folder: folder.to_owned(), blobs: Blobs::of(folder) })
+    }
+
+    pub fn len(&self) -> u64 {
+        self.len
     }
 
     pub fn is_empty(&self) -> bool {
@@ -47,21 +71,40 @@ impl Log {
     }
 
     pub fn read(&self, from: Cursor) -> io::Result<Page> {
-        let mut lines = self.lines_from(from.0)?;
-        let (mut page, mut text, mut offset) = (Page::default(), Vec::new(), from.0);
-        // A blob can be far longer than its line, so the bytes of lines alone do not bound a page.
-        while offset - from.0 < PAGE_BYTES && page.entries.len() < 1024 {
+        let (mut page, mut end) = (Page::default(), from);
+        let has_more = self.walk(from.0, |line, decoded| {
+            page.damage.extend(decoded.damaged.then(|| self.damage_at(line.start)));
+            page.entries.extend(decoded.entry);
+            end = Cursor(line.end);
+            // A blob can be far longer than its line, so the bytes of lines alone do not bound a page.
+            line.end - from.0 < PAGE_BYTES && page.entries.len() < 1024
+        })?;
+        Ok(Page { next: has_more.then_some(end), ..page })
+    }
+
+    /// Visits lines for as long as `visit` returns true. Returns false if they have run out first.
+    pub fn walk(&self, mut offset: u64, mut visit: impl FnMut(Range<u64>, line::Decoded) -> bool) -> io::Result<bool> {
+        let (mut lines, mut text) = (self.lines_from(offset)?, Vec::new());
+        loop {
             let len = next_line(&mut lines, &mut text)?;
             // An unfinished last line is being written, or is for the next writer to mend.
             if !text.ends_with(b"\n") && len < MAX_LINE_BYTES {
-                return Ok(page);
+                return Ok(false);
+            } else if !visit(offset..offset + len, line::decode(&text, &self.blobs)?) {
+                return Ok(true);
             }
-            let decoded = line::decode(&text, &self.blobs)?;
-            page.damage.extend(decoded.damaged.then(|| self.damage_at(offset)));
-            page.entries.extend(decoded.entry);
             offset += len;
         }
-        Ok(Page { next: Some(Cursor(offset)), ..page })
+    }
+
+    /// The entry whose line starts at `offset`, and where that ends.
+    pub fn entry_at(&self, offset: u64) -> io::Result<Option<(Entry, u64)>> {
+        let mut found = None;
+        self.walk(offset, |line, decoded| {
+            found = decoded.entry.map(|entry| (entry, line.end));
+            false
+        })?;
+        Ok(found)
     }
 
     pub fn read_back(&self, before: Option<Cursor>) -> io::Result<Page> {
@@ -69,7 +112,7 @@ impl Log {
         let mut end = before.map_or_else(|| self.line_start(self.len), |before| Ok(before.0.min(self.len)))?;
         let start = self.line_start(end.saturating_sub(BACK_BYTES as u64))?.max(end.saturating_sub(MAX_LINE_BYTES));
         let mut run = vec![0; (end - start) as usize];
-        file::read_at(&self.file, &mut run, start)?;
+        self.read_at(&mut run, start)?;
         let (mut page, mut bytes) = (Page::default(), 0);
         for text in run.split_inclusive(|&byte| byte == b'\n').rev() {
             let decoded = line::decode(text, &self.blobs)?;
@@ -127,7 +170,7 @@ impl Log {
         let mut copy = file::private().append(true).open(&aside)?;
         io::copy(&mut self.lines_from(start)?, &mut copy)?;
         copy.sync_all()?;
-        self.file.set_len(start)?;
+        self.writable()?.set_len(start)?;
         self.len = start;
         if start == 0 {
             // An empty log would mean that there is no such session.
@@ -148,18 +191,40 @@ impl Log {
     }
 
     fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        if let Err(error) = file::write_at(&self.file, bytes, self.len).and_then(|()| self.file.sync_data()) {
+        let log = self.writable()?;
+        if let Err(error) = file::write_at(log, bytes, self.len).and_then(|()| log.sync_data()) {
             // None of it is acknowledged, and a second try must not follow half a line.
-            self.file.set_len(self.len)?;
+            log.set_len(self.len)?;
             return Err(error);
         }
         self.len += bytes.len() as u64;
         Ok(())
     }
 
-    fn lines_from(&self, offset: u64) -> io::Result<BufReader<&File>> {
-        (&self.file).seek(SeekFrom::Start(offset))?;
-        Ok(BufReader::with_capacity(CHUNK_BYTES, &self.file))
+    fn writable(&self) -> io::Result<&File> {
+        match &self.body {
+            Body::Plain(file) => Ok(file),
+            Body::Packed(_) => Err(io::Error::other("a compressed log cannot be written")),
+        }
+    }
+
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        match &self.body {
+            Body::Plain(file) => file::read_at(file, buffer, offset),
+            Body::Packed(packed) => packed.reader(offset).read_exact(buffer),
+        }
+    }
+
+    fn lines_from(&self, offset: u64) -> io::Result<impl BufRead> {
+        let source: Box<dyn Read> = match &self.body {
+            Body::Plain(file) => {
+                let mut file = file;
+                file.seek(SeekFrom::Start(offset))?;
+                Box::new(file)
+            }
+            Body::Packed(packed) => Box::new(packed.reader(offset)),
+        };
+        Ok(BufReader::with_capacity(CHUNK_BYTES, source))
     }
 
     fn decode_at(&self, offset: u64) -> io::Result<line::Decoded> {
@@ -178,7 +243,7 @@ impl Log {
         loop {
             let start = end.saturating_sub(CHUNK_BYTES as u64);
             let chunk = &mut chunk[..(end - start) as usize];
-            file::read_at(&self.file, chunk, start)?;
+            self.read_at(chunk, start)?;
             // Searching forwards is vectorised, and searching backwards is not.
             let found = memchr::memmem::find_iter(chunk, needle).last();
             if found.is_some() || start == 0 {

@@ -8,10 +8,12 @@ mod leases;
 mod line;
 mod log;
 mod marks;
+mod packed;
 mod schedules;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod text;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -30,7 +32,8 @@ use cinnabar_protocol::SessionId;
 use cinnabar_session::{
     BlobId, Entry, Meta, Todo,
     schedule::Schedule,
-    store::{self, Cursor, FileLease, Lease, Mark, Opened, Page, Query, Result, Store, StoreError, Summary},
+    search::Needle,
+    store::{self, Cursor, FileLease, Hit, Lease, Mark, Opened, Page, Query, Result, Store, StoreError, Summary},
 };
 
 use self::{blobs::Blobs, layout::Layout, log::Log};
@@ -83,8 +86,12 @@ impl FileStore {
     ) -> Result<T> {
         let files = Arc::clone(&self.0);
         let done = tokio::task::spawn_blocking(move || work(&files)).await;
+        done.unwrap_or_else(|error| Err(error.into())).map_err(|error| self.explain(error))
+    }
+
+    fn explain(&self, error: io::Error) -> StoreError {
         let place = || self.0.layout.root.display().to_string();
-        done.unwrap_or_else(|error| Err(error.into())).map_err(|error| match error.downcast::<StoreError>() {
+        match error.downcast::<StoreError>() {
             Ok(refusal) => refusal,
             Err(error) => match error.kind() {
                 ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {
@@ -92,7 +99,15 @@ impl FileStore {
                 }
                 _ => StoreError::Unavailable { place: place(), cause: error.to_string() },
             },
-        })
+        }
+    }
+
+    async fn with_text<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Layout, &Lock) -> io::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let lock = text::lock(&self.0.layout).await.map_err(|error| self.explain(error))?;
+        self.blocking(move |files| work(&files.layout, &lock)).await
     }
 }
 
@@ -113,6 +128,7 @@ impl Files {
 
     fn open(&self, id: SessionId) -> io::Result<Opened> {
         let lock = self.own_stored(id)?;
+        packed::unpack(&self.layout.session(id))?;
         let mut log = Log::for_writing(&self.layout.session(id))?;
         let last_seq = log.last_seq()?;
         self.layout.set_flag(id, false)?;
@@ -176,11 +192,23 @@ impl Files {
         let _lock = self.own_stored(id)?;
         self.layout.set_flag(id, true)?;
         // The log goes first, so that a crash leaves no session with missing blobs.
-        fs::remove_file(self.layout.session(id).join(log::NAME))?;
+        for name in [packed::NAME, log::NAME] {
+            file::absent_is_none(fs::remove_file(self.layout.session(id).join(name)))?;
+        }
         fs::remove_dir_all(self.layout.session(id))?;
-        marks::set(&self.layout, id, None)?;
-        // Any listing takes its title and first prompt out of the index.
-        index::list(&self.layout, &Query { limit: Some(0), quick: true, ..Query::default() }).map(drop)
+        marks::set(&self.layout, id, None)
+    }
+
+    fn optimize(&self, id: SessionId) -> io::Result<u64> {
+        let (_lock, crew) = (self.own_stored(id)?, self.layout.crew(id));
+        let mates = layout::ids_in(&crew.root)?.into_iter().map(|mate| crew.session(mate));
+        let mut plain = Vec::from_iter(mates.chain([self.layout.session(id)]));
+        plain.retain(|folder| fs::metadata(folder.join(log::NAME)).is_ok_and(|log| log.len() > 0));
+        // A flag that is there may say that its writer was cut off.
+        if !plain.is_empty() && !self.layout.flag(id).exists() {
+            self.layout.set_flag(id, true)?;
+        }
+        plain.iter().map(|folder| packed::pack(folder)).sum()
     }
 }
 
@@ -245,6 +273,18 @@ impl Store for FileStore {
         self.blocking(move |files| index::count(&files.layout, &query)).await
     }
 
+    async fn search(&self, query: Query, needle: &Needle) -> Result<Vec<Hit>> {
+        if !self.0.layout.root.exists() {
+            return Ok(Vec::new());
+        }
+        let needle = needle.clone();
+        self.with_text(move |layout, lock| text::search(layout, lock, &query, &needle)).await
+    }
+
+    async fn optimize(&self, id: SessionId) -> Result<u64> {
+        self.blocking(move |files| files.optimize(id)).await
+    }
+
     async fn marks(&self) -> Result<BTreeMap<SessionId, Mark>> {
         self.blocking(|files| marks::all(&files.layout)).await
     }
@@ -268,7 +308,22 @@ impl Store for FileStore {
     }
 
     async fn delete(&self, id: SessionId) -> Result<()> {
-        self.blocking(move |files| files.delete(id)).await
+        self.delete_each(&[id]).await?.into_iter().collect()
+    }
+
+    async fn delete_each(&self, ids: &[SessionId]) -> Result<Vec<Result<()>>> {
+        let (mut results, mut deleted) = (Vec::new(), Vec::new());
+        for &id in ids {
+            let result = self.blocking(move |files| files.delete(id)).await;
+            deleted.extend(result.is_ok().then_some(id));
+            results.push(result);
+        }
+        // Any listing takes their titles and first prompts out of the index.
+        self.list(Query { limit: Some(0), quick: true, ..Query::default() }).await?;
+        if text::exists(&self.0.layout) {
+            self.with_text(move |layout, lock| text::forget(layout, lock, &deleted)).await?;
+        }
+        Ok(results)
     }
 
     async fn set_file_lease(&self, project: &str, lease: FileLease) -> Result<Vec<FileLease>> {
@@ -282,10 +337,12 @@ impl Store for FileStore {
     }
 
     fn crew(&self, lead: SessionId) -> Arc<dyn Store> {
-        Arc::new(Self::over(Layout { root: self.0.layout.session(lead).join("subagents"), is_indexed: false }))
+        Arc::new(Self::over(self.0.layout.crew(lead)))
     }
 
     fn whereabouts(&self, id: SessionId) -> Option<String> {
-        Some(self.0.layout.session(id).join(log::NAME).display().to_string())
+        let folder = self.0.layout.session(id);
+        let found = log::in_any_form(&folder, |path| Ok(path.exists().then(|| path.to_owned()))).ok().flatten();
+        Some(found.unwrap_or_else(|| folder.join(log::NAME)).display().to_string())
     }
 }

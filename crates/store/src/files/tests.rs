@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 use crate::{
     FileStore,
-    conformance::{note, read_all, read_all_back, stored, titled, titles},
+    conformance::{hits, said, note, read_all, read_all_back, stored, titled, titles},
 };
 
 async fn closed(entries: &[Entry]) -> (TempDir, FileStore, SessionId, PathBuf) {
@@ -149,4 +149,124 @@ async fn an_unreadable_mark_is_passed_over() {
     store.set_mark(id, Some(Mark::Released("/shop".into()))).await.unwrap();
     fs::write(root.path().join(".board").join(SessionId::generate().to_string()), "\"from_the_future\"").unwrap();
     assert_eq!(store.marks().await.unwrap(), [(id, Mark::Released("/shop".into()))].into());
+}
+
+fn long_talk() -> Vec<Entry> {
+    (1..=2000).map(|seq| said(seq, &format!("n{seq}x {}", "text ".repeat(80)))).collect()
+}
+
+#[tokio::test]
+async fn whatever_a_kill_leaves_of_packing_or_unpacking_is_the_whole_log() {
+    let entries = long_talk();
+    let (_root, store, id, log) = closed(&entries).await;
+    let (packed, unfinished) = (log.with_extension("jsonl.zst"), log.with_extension("unfinished"));
+    let plain_bytes = fs::read(&log).unwrap();
+    let freed = store.optimize(id).await.unwrap() as usize;
+    let packed_bytes = fs::read(&packed).unwrap();
+    assert!(!log.exists() && packed_bytes.len() + freed == plain_bytes.len() && packed_bytes.len() < freed / 10);
+    assert_eq!(zstd::decode_all(&packed_bytes[..]).unwrap(), plain_bytes);
+    let states: [&[(&PathBuf, &[u8])]; 4] = [
+        &[(&log, &plain_bytes), (&unfinished, &packed_bytes[..100])],
+        &[(&log, &plain_bytes), (&packed, &packed_bytes)],
+        &[(&packed, &packed_bytes), (&unfinished, &plain_bytes[..100])],
+        &[(&packed, &packed_bytes), (&log, b"")],
+    ];
+    for (files, optimizes) in states.into_iter().flat_map(|files| [(files, false), (files, true)]) {
+        fs::remove_file(&log).ok();
+        files.iter().for_each(|(path, bytes)| fs::write(path, bytes).unwrap());
+        assert_eq!(read_all(&store, id, Cursor::default()).await, (entries.clone(), Vec::new()));
+        if optimizes {
+            store.optimize(id).await.unwrap();
+        }
+        store.close(store.open(id).await.unwrap().lease).await.unwrap();
+        assert!(fs::read(&log).unwrap() == plain_bytes && !packed.exists() && !unfinished.exists());
+    }
+}
+
+#[tokio::test]
+async fn damage_to_a_packed_log_costs_one_stretch_and_the_file_is_kept() {
+    let entries = long_talk();
+    let (_root, store, id, log) = closed(&entries).await;
+    store.optimize(id).await.unwrap();
+    let packed = log.with_extension("jsonl.zst");
+    let mut bytes = fs::read(&packed).unwrap();
+    fs::write(&packed, &bytes[..bytes.len() - 1]).unwrap();
+    assert!(store.open(id).await.unwrap_err().to_string().contains("`zstd -d`"));
+    bytes[100] ^= 0xff;
+    fs::write(&packed, &bytes).unwrap();
+    let (read, damage) = read_all(&store, id, Cursor::default()).await;
+    assert!((1400..2000).contains(&read.len()) && entries.ends_with(&read) && !damage.is_empty());
+    store.close(store.open(id).await.unwrap().lease).await.unwrap();
+    assert_eq!(read_all(&store, id, Cursor::default()).await.0, read);
+    assert_eq!(fs::read(log.with_file_name(format!("damaged-{}.jsonl.zst", bytes.len()))).unwrap(), bytes);
+}
+
+#[tokio::test]
+async fn a_deleted_session_leaves_no_word_in_any_index() {
+    let (root, store, kept, _) = closed(&long_talk()).await;
+    let index = root.path().join(".index");
+    // A word is stored without the start that it shares with the one before.
+    let is_held = || {
+        let files = fs::read_dir(&index).unwrap().filter_map(|entry| fs::read(entry.unwrap().path()).ok());
+        files.into_iter().any(|bytes| memchr::memmem::find(&bytes, b"uokka").is_some())
+    };
+    for way in ["by the store", "by hand", "by hand, with the listings"] {
+        let lease = titled(&store, "/a", "quokka", 1).await;
+        let talk = Vec::from_iter((3..2000).map(|seq| said(seq, &format!("quokka {}", "text ".repeat(80)))));
+        store.append(lease, &talk).await.unwrap();
+        let crew = store.crew(lease.id);
+        crew.close(titled(&*crew, "/a", "zuokka", 1).await).await.unwrap();
+        store.close(lease).await.unwrap();
+        assert!(hits(&store, Query::default(), "quokka").await == [(lease.id, 1999)] && is_held());
+        if way == "by the store" {
+            store.delete(lease.id).await.unwrap();
+        } else {
+            fs::remove_dir_all(root.path().join(lease.id.to_string())).unwrap();
+            if way != "by hand" {
+                fs::remove_file(index.join(super::index::NAME)).unwrap();
+            }
+            assert_eq!(hits(&store, Query::default(), "quokka").await, []);
+        }
+        assert!(!is_held(), "{way}");
+        assert_eq!(hits(&store, Query::default(), "text").await, [(kept, 2000)]);
+    }
+}
+
+#[tokio::test]
+async fn a_damaged_index_of_text_is_built_afresh() {
+    let (root, store, id, _) = closed(&[said(1, "word")]).await;
+    assert_eq!(hits(&store, Query::default(), "word").await, [(id, 1)]);
+    fs::write(root.path().join(".index").join(super::text::NAME), "not a database, whatever its name may say").unwrap();
+    assert_eq!(hits(&store, Query::default(), "word").await, [(id, 1)]);
+}
+
+#[tokio::test]
+async fn a_search_finds_what_reading_every_log_would_after_any_history() {
+    const WORDS: [&str; 8] = ["alpha", "alps", "al", "Beta", "語本", "x1", "gamma_ray", "ÉTÉ"];
+    for seed in 0..6 {
+        let (root, mut rng) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(seed));
+        let stores: [&dyn Store; 2] = [&FileStore::new(root.path().to_owned()), &crate::MemoryStore::default()];
+        let mut logs = [(); 4].map(|()| (SessionId::generate(), 0));
+        for _ in 0..40 {
+            let words = Vec::from_iter((0..rng.usize(1..3)).map(|_| rng.choice(WORDS).unwrap())).join(" ");
+            let ((id, last), step) = (&mut logs[rng.usize(..4)], rng.u8(..8));
+            let text = format!("{words} {}", "filler ".repeat(rng.usize(..4000)));
+            let mut found = Vec::new();
+            for store in stores {
+                match step {
+                    0 if *last > 0 => store.delete(*id).await.unwrap(),
+                    1 if *last > 0 => drop(store.optimize(*id).await.unwrap()),
+                    0..4 => found.push(std::collections::BTreeSet::from_iter(hits(store, Query::default(), &words).await)),
+                    _ => {
+                        let lease = if *last == 0 { store.create(*id).await } else { store.open(*id).await.map(|opened| opened.lease) };
+                        let lease = lease.unwrap();
+                        store.append(lease, &[said(*last + 1, &text)]).await.unwrap();
+                        store.close(lease).await.unwrap();
+                    }
+                }
+            }
+            *last = if step == 0 { 0 } else { *last + u64::from(step >= 4) };
+            assert_eq!(found.first(), found.last(), "seed {seed}: {words}");
+        }
+    }
 }
