@@ -49,6 +49,8 @@ pub struct Window {
     /// Open the worktree's chat in a tmux session of its own
     #[arg(long, requires = "worktree")]
     pub multiplex: bool,
+    #[arg(skip)]
+    pub on_inventory: bool,
     #[command(flatten)]
     pub options: Options,
 }
@@ -64,7 +66,7 @@ pub enum Command {
     /// Start or stop the daemon that hosts the chats, or see how it stands
     #[command(subcommand)]
     Daemon(crate::daemon::Command),
-    /// List or delete saved sessions
+    /// Browse, search and tidy the saved sessions
     Sessions(Sessions),
     /// List the servers that sessions have started, or read or stop one
     Services(crate::services::Arguments),
@@ -289,13 +291,19 @@ pub struct Sessions {
     #[command(subcommand)]
     pub command: Option<SessionsCommand>,
     #[command(flatten)]
-    pub list: List,
+    pub list: crate::sessions::List,
 }
 
 #[derive(Subcommand)]
 pub enum SessionsCommand {
     /// List this project's sessions, newest first
-    List(List),
+    List(crate::sessions::List),
+    /// Find the sessions whose prompts, replies or tool results hold some words
+    Search(crate::sessions::Search),
+    /// Compress the logs of this project's parked sessions
+    Optimize(crate::sessions::Optimize),
+    /// Delete this project's sessions that have not been used for some time
+    Cleanup(crate::sessions::Cleanup),
     /// Delete one session and everything saved with it
     Delete {
         /// Its id, the start of its id, or its title
@@ -304,16 +312,6 @@ pub enum SessionsCommand {
         #[arg(short, long)]
         yes: bool,
     },
-}
-
-#[derive(Args)]
-pub struct List {
-    /// List every project's sessions
-    #[arg(long)]
-    pub all: bool,
-    /// List at most this many
-    #[arg(long, value_name = "N")]
-    pub limit: Option<usize>,
 }
 
 #[derive(Args)]

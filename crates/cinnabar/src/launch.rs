@@ -57,6 +57,7 @@ pub fn resolve(args: Options, move_here: bool) -> Result<(Launch, Option<RpcErro
         worktree: args.worktree,
         replay_to: args.replay_to,
         replay_before: None,
+        fork_into: None,
         restore_files: args.restore_files,
         shape,
         allow_sovereign: args.allow_sovereign || args.sovereign || args.mode == Some(Mode::Sovereign),

@@ -72,6 +72,9 @@ fn start() -> Result<u8, Refusal> {
         Some(Command::Run(args)) => block_on(run::run(*args, move_here, &world)),
         Some(Command::Runner(options)) => block_on(runner::run(*options, move_here, world)),
         Some(Command::Daemon(command)) => block_on(daemon::run(command, &world)),
+        Some(Command::Sessions(args)) if sessions::wants_inventory(&args, &world) => {
+            block_on(window::run(args::Window { on_inventory: true, ..cli.window }, move_here, world))
+        }
         Some(Command::Sessions(args)) => block_on(async { sessions::run(args, &world).await.map(|()| 0) }),
         Some(Command::Services(args)) => {
             block_on(async { services::run(args, &world).await.map(|()| 0).map_err(Refusal::load) })

@@ -11,7 +11,7 @@ use cinnabar_protocol::{
     rpc::RpcError,
     window::{BOARD, DaemonStatus, Handed, Line, Renaming, Reply, RunCommand, ToDaemon, View},
 };
-use cinnabar_runner::{find_session, history};
+use cinnabar_runner::{find_session, history, upkeep};
 use cinnabar_session::store::Mark;
 use serde_json::{Value, json};
 use tokio::{sync::watch, time::Instant};
@@ -141,6 +141,11 @@ impl Daemon {
                 return Ok(json!(history::page(&*self.store, stored.id, stored.before).await?));
             }
             ToDaemon::List(listing) => return Ok(json!(self.list(listing).await?)),
+            ToDaemon::Browse(browsing) => return Ok(json!(self.browse(browsing).await?)),
+            ToDaemon::Inspect(reading) => return Ok(json!(self.inspect(reading).await?)),
+            ToDaemon::Optimize(within) => return Ok(json!(upkeep::optimize(&*self.store, within.project).await?)),
+            ToDaemon::PlanCleanUp(aged) => return Ok(json!(self.doomed(aged).await?)),
+            ToDaemon::Delete(sessions) => return Ok(json!(self.delete(&sessions).await?)),
             ToDaemon::Projects(_) => return Ok(json!(self.projects().await?)),
             ToDaemon::Find(search) => {
                 let found = find_session(&*self.store, &search.name, search.folder.as_ref()).await?;

@@ -2,6 +2,7 @@
 
 mod board;
 mod clients;
+mod inventory;
 mod runners;
 mod schedules;
 

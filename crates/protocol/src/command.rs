@@ -24,8 +24,9 @@ commands! {
     Mcp "mcp" "[reconnect|login NAME]" Runner "Show the MCP servers, or reconnect or sign in to one";
     Health "health" "" Runner "Check the setup, and say how to fix what is wrong";
     Session "session" "" Runner "Show this session's id, folder and kind";
-    Sessions "sessions" "" Runner "Browse this project's sessions";
+    Sessions "sessions" "" Runner "Browse and search the saved sessions";
     Resume "resume" "[ID|TITLE]" Window "Switch to another session";
+    Worktrees "worktrees" "" Window "Go on with a copy of this chat in another worktree";
     Title "title" "[WORDS|auto]" Runner "Show the title, set it, or have one written";
     Rename "rename" "WORDS" Runner "Name this session";
     Clear "clear" "[here]" Runner "Park this session and start a fresh one, or clear this one";

@@ -7,6 +7,7 @@ use crate::{
     Effort, SessionId,
     board::{Card, Project},
     chat::Page,
+    inventory::{Aged, Browsing, Doomed, Freed, Reading, Seen, Sheet, Site, Stretch},
     method::Empty,
     rewind::{At, Points, Preview, Restoring},
     rpc::{Method, RpcError, parse},
@@ -92,6 +93,10 @@ requests! {
         "settings/list" ListSettings(Empty) -> Vec<Setting>;
         "worktree/work" WorktreeWork(Empty) -> Work;
         "worktree/remove" RemoveWorktree(Removal) -> Empty;
+        /// It voids the selectors that were given before.
+        "worktree/sites" Sites(Empty) -> Vec<Site>;
+        /// The launch of a new session that has this one's history, and works there.
+        "worktree/fork" ForkInto(Selection) -> Relaunch;
         "rewind/points" RewindPoints(Empty) -> Points;
         "rewind/preview" RewindPreview(At) -> Preview;
         /// The receipt comes as a notice. A refusal is an error that names the file.
@@ -130,6 +135,12 @@ requests! {
         "board/projects" Projects(Empty) -> Vec<Project>;
         "board/find" Find(Search) -> Card;
         "board/answer" AnswerInPlace(AnsweringFor) -> bool;
+        "inventory/browse" Browse(Browsing) -> Sheet;
+        "inventory/inspect" Inspect(Reading) -> Stretch;
+        "inventory/optimize" Optimize(Within) -> Freed;
+        /// The dry run of a clean-up, whose sessions can then be deleted.
+        "inventory/plan_clean_up" PlanCleanUp(Aged) -> Vec<Doomed>;
+        "inventory/delete" Delete(Vec<Seen>) -> Freed;
         "board/rename" Rename(Renaming) -> Empty;
         /// One step toward the door: live or crashed to stopped, stopped to parked, and parked to released.
         "board/close" Close(Named) -> Empty;
@@ -172,6 +183,9 @@ plain! {
     }
     /// What removing a worktree would lose.
     Work { files: usize, commits: usize }
+    Selection { selector: String }
+    /// With none, every project.
+    Within { project: Option<String> }
     Removal { discard: bool }
     DaemonStatus { pid: u32, build: String, windows: usize, stay: Option<Stay>, #[serde(default)] schedules: usize, sessions: Vec<Card> }
     /// Sessions go on with no window.
@@ -194,7 +208,7 @@ plain! {
         /// The user's flags, which only a runner reads.
         launch: Value,
         choice: Choice,
-        /// The stored session that this one is to be an unrecorded copy of.
+        /// The stored session that this one is to be a fork of. Its own id means that it must be stored already.
         copy_of: Option<SessionId>,
         /// The user asked for a new session, so it waits for its first message.
         newborn: bool,

@@ -4,6 +4,7 @@ use cinnabar_os::Clock;
 use cinnabar_protocol::{
     ErrorClass, Failure, SessionId, Status,
     chat::{self, Item, Logged, Patch, Tone},
+    inventory::Stretch,
 };
 use cinnabar_session::{
     Block, Call, Cause, Effect, Entry, Meta, Part, Record, Reply, Shown, State,
@@ -253,6 +254,31 @@ pub async fn page(store: &dyn Store, id: SessionId, before: Option<u64>) -> stor
         }
     }
     Ok(chat::Page { items: shown, earlier: log.before.map(|cursor| cursor.0) })
+}
+
+/// A stretch of all that a session has recorded, with what a clear or a rewind has since taken out of the conversation.
+pub async fn stretch(store: &dyn Store, id: SessionId, cursor: Option<u64>, forwards: bool) -> store::Result<Stretch> {
+    let mut stretch = Stretch { items: Vec::new(), next: cursor };
+    loop {
+        let store::Page { entries, damage, next } = match stretch.next.map(Cursor) {
+            Some(from) if forwards => store.read(id, from).await?,
+            before => store.read_back(id, before).await?,
+        };
+        let notice = |tone, text: &str| Item::Notice { tone, text: text.to_owned() };
+        if let Some(&Entry { seq, at, .. }) = entries.first().filter(|_| !damage.is_empty()) {
+            let text = format!("{} near here cannot be shown", text::count(damage.len(), "damaged record"));
+            stretch.items.push(Logged { seq, at, item: notice(Tone::Warning, &text) });
+        }
+        stretch.items.extend(entries.iter().flat_map(items).map(|logged| match &logged.item {
+            Item::Cleared => Logged { item: notice(Tone::Info, "The conversation was cleared here."), ..logged },
+            Item::Rewound { text, .. } => Logged { item: notice(Tone::Info, &text.replace(" to here", "")), ..logged },
+            _ => logged,
+        }));
+        stretch.next = next.map(|cursor| cursor.0);
+        if !stretch.items.is_empty() || next.is_none() {
+            return Ok(stretch);
+        }
+    }
 }
 
 /// Names a session that has no runner. A blank title changes nothing.

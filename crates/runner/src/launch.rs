@@ -32,6 +32,8 @@ pub struct Launch {
     pub restore_files: Option<String>,
     /// Work in the worktree of this name. With an empty name, one is made up.
     pub worktree: Option<String>,
+    /// A new or forked session works in the worktree of this name, which must exist. Empty means the main checkout.
+    pub fork_into: Option<String>,
     pub start: Start,
     /// Continue under a new id.
     pub fork: bool,
@@ -88,6 +90,7 @@ impl Launch {
             move_here,
             worktree,
             heritage,
+            fork_into: None,
             replay_to: None,
             replay_before: None,
             restore_files: None,

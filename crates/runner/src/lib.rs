@@ -30,6 +30,7 @@ mod shape;
 mod tally;
 mod title;
 mod turn;
+pub mod upkeep;
 mod worktree;
 
 use std::sync::Arc;
@@ -43,7 +44,6 @@ pub use gallery::hosted;
 pub use host::Host;
 pub use launch::{Launch, Limits, Refusal, Start, World};
 pub use locate::{find_session, source};
-pub use memory::forget;
 pub use roles::{card as role_card, passed_over};
 pub use session::Session;
 pub use shape::Shape;

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use cinnabar_os::git;
-use cinnabar_protocol::SessionId;
+use cinnabar_protocol::{SessionId, inventory::Tab};
 use cinnabar_session::store::{Query, Store, Summary};
 
 use crate::{Refusal, Start};
@@ -12,16 +12,25 @@ const NAMED_IN_ERROR: usize = 3;
 
 pub async fn source(store: &dyn Store, start: &Start, folder: &Path) -> Result<Option<Summary>, Refusal> {
     let project = git::project_root(folder).to_string_lossy();
-    let latest =
-        Query { project: Some(project.to_string()), only_continuable: true, limit: Some(1), ..Query::default() };
     match start {
         Start::New => Ok(None),
-        Start::Latest => Ok(store.list(latest).await?.pop()),
-        Start::Continue => store.list(latest).await?.pop().map(Some).ok_or_else(|| {
+        Start::Latest => latest(store, &project).await,
+        Start::Continue => latest(store, &project).await?.map(Some).ok_or_else(|| {
             Refusal::load(format!("there is no conversation to continue in {project}; leave out -c to start one"))
         }),
         Start::Named(name) => find_session(store, name, folder).await.map(Some),
     }
+}
+
+/// What a schedule ran overnight is not where the user left off.
+async fn latest(store: &dyn Store, project: &str) -> Result<Option<Summary>, Refusal> {
+    let query = Query { project: Some(project.to_owned()), only_continuable: true, limit: Some(1), ..Query::default() };
+    let newest = store.list(query.clone()).await?.pop();
+    if newest.as_ref().is_none_or(|newest| newest.tab() != Tab::Scheduled) {
+        return Ok(newest);
+    }
+    let under = |tab| store.list(Query { tab: Some(tab), quick: true, ..query.clone() });
+    Ok([under(Tab::Chats).await?, under(Tab::Other).await?].into_iter().flatten().max_by_key(|found| found.modified_at))
 }
 
 /// The one session that an id, the start of an id or a title names. Among several, this project's own is meant.

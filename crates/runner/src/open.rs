@@ -192,6 +192,9 @@ impl Opening<'_> {
         let store: Arc<dyn Store> = if is_recorded { Arc::clone(saved) } else { Arc::new(MemoryStore::default()) };
         // An unrecorded copy takes an id of its own too, since the original may be live in its temporary folder.
         let id = self.launch.session_id.unwrap_or_else(SessionId::generate);
+        let worktrees = Worktrees::new(self.project, self.world.env.clone(), None);
+        let site = self.launch.fork_into.as_ref().map(|name| worktree::named(&worktrees, name));
+        let site = site.transpose().map_err(Refusal::load)?;
         let journal = Journal::create(store, id, *clock, host).await?;
         journal.begin(self.source);
         if let Some(Heritage { config, rules, worktree }) = self.launch.heritage.clone() {
@@ -202,6 +205,7 @@ impl Opening<'_> {
         if let Some(source) = self.source {
             journal.copy(&**saved, source, cut, warnings).await?;
         }
+        site.into_iter().for_each(|worktree| journal.stage(Record::Moved(worktree)));
         Ok(journal)
     }
 

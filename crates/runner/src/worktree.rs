@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
 use cinnabar_os::git;
 use cinnabar_protocol::{Kind, Worktree};
 use cinnabar_session::Record;
-use cinnabar_tools::worktrees::{Name, Removal};
+use cinnabar_tools::worktrees::{Name, Removal, Worktrees};
 
 use crate::{Refusal, Session};
 
@@ -25,6 +25,12 @@ pub(crate) fn in_checkout(folder: &Path) -> (PathBuf, Option<PathBuf>) {
     }
     let alike = folder.strip_prefix(root).map(|below| project.join(below).components().collect::<PathBuf>());
     (alike.ok().filter(|alike| alike.is_dir()).unwrap_or_else(|| project.to_owned()), Some(root.to_owned()))
+}
+
+/// The worktree of this name, or for an empty name the main checkout.
+pub(crate) fn named(worktrees: &Worktrees, name: &str) -> anyhow::Result<Option<Worktree>> {
+    let found = || worktrees.all().into_iter().find(|own| own.name == name).context(format!("the worktree {name} is gone"));
+    (!name.is_empty()).then(found).transpose()
 }
 
 impl Session {

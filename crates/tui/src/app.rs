@@ -27,7 +27,7 @@ use crate::{
     flows::{Flow, Ui},
     home::Home,
     keys::{self, Act, Scope},
-    library::Library,
+    inventory::Inventory,
     picker::Picker,
     welcome::Welcome,
 };
@@ -48,7 +48,7 @@ pub struct App {
     /// It stays attached while another screen is in front.
     pub chat: Option<Chat>,
     pub concourse: Concourse,
-    pub library: Library,
+    pub inventory: Inventory,
     /// The last one is in front.
     pub overlays: Vec<Overlay>,
     pub board: Board,
@@ -85,7 +85,7 @@ pub enum Screen {
     Home,
     Chat,
     Board,
-    Library,
+    Inventory,
 }
 
 pub enum Overlay {
@@ -206,7 +206,7 @@ impl App {
             Screen::Home => self.home_input(input),
             Screen::Chat => self.chat_input(input),
             Screen::Board => self.board_input(input),
-            Screen::Library => self.library_input(input),
+            Screen::Inventory => self.inventory_input(input),
         }
     }
 
@@ -251,7 +251,7 @@ impl App {
             Screen::Home => self.draw_home(area, buf),
             Screen::Chat => self.draw_chat(area, buf, is_covered),
             Screen::Board => self.draw_board(area, buf),
-            Screen::Library => self.draw_library(area, buf),
+            Screen::Inventory => self.draw_inventory(area, buf),
         };
         match (&self.hint, self.screen) {
             (Some((tone, words)), _) => draw::put(buf, footer, &[(words, draw::tone(*tone))]),
@@ -266,7 +266,7 @@ impl App {
                 draw::put(buf, footer, &[("↵ open · or just type to start a session", theme::FAINT)])
             }
             (None, Screen::Board) => draw::put(buf, footer, &[(self.board_hints(), theme::FAINT)]),
-            (None, Screen::Library) => draw::put(buf, footer, &[(self.library.hints(), theme::FAINT)]),
+            (None, Screen::Inventory) => draw::put(buf, footer, &[(self.inventory.hints(), theme::FAINT)]),
         }
         front.unwrap_or(behind)
     }

@@ -50,7 +50,7 @@ impl App {
                 Entry::New => self.new_chat(),
                 Entry::Continue => self.start(async |ui| ui.continue_latest().await),
                 Entry::Board => self.show(Screen::Board),
-                Entry::Library => self.browse(true),
+                Entry::Library => self.browse(Some(Screen::Home)),
                 Entry::Logins => self.start(async |ui| ui.logins(String::new()).await),
                 Entry::Agents => self.start(async |ui| ui.pick_switches().await),
             },

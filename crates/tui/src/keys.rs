@@ -55,6 +55,9 @@ pub enum Act {
     Projects,
     Widen,
     Switch,
+    Fork,
+    Optimize,
+    CleanUp,
     Crew,
     Target,
     Clear,
@@ -156,10 +159,20 @@ bindings! {
         [Esc, Right] Act::Back, "Back";
     }
     Sessions {
-        [Enter] Act::Open, "Open";
+        [Enter] Act::Open, "Continue a chat; inspect any other";
+        [Char('c')] Act::Resume, "Continue";
+        [Char('i')] Act::Detail, "Inspect";
+        [Char('f')] Act::Fork, "Fork into a new chat";
+        [Char('y')] Act::Copy, "Copy the id";
+        [Char('r')] Act::Rename, "Rename";
+        [Char('d')] Act::Close, "Delete";
+        [Char('/')] Act::Find, "Search the text";
+        [Left] Act::Pick(-1), "The tab before";
+        [Right] Act::Pick(1), "The next tab";
         [Char('a')] Act::Widen, "All projects, or this one";
-        [Char('/')] Act::Find, "Find";
         [Tab, BackTab] Act::Switch, "Sessions or projects";
+        [Char('o')] Act::Optimize, "Optimize storage";
+        [Char('x')] Act::CleanUp, "Clean up sessions";
         [Char('?')] Act::Help, "These keys";
         [Esc] Act::Back, "Back";
     }

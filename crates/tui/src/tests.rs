@@ -2,6 +2,7 @@
 
 use cinnabar_composer::{Input, Key};
 use cinnabar_protocol::{
+    inventory::{Found, Row, Sheet, Tab},
     SessionId, Standing,
     board::{Board, Card, Project, Rows, State},
     chat::{Event, Item, Logged},
@@ -72,9 +73,14 @@ fn news(app: &mut App, random: &mut fastrand::Rng) {
     let rows =
         Rows { live: cards(random), parked: cards(random), older: 2, elsewhere: elsewhere.clone(), ..Rows::default() };
     app.take_board(Board { needs: cards(random), rows: Some(rows), ..Board::default() });
-    app.library.fill(cards(random));
-    if app.library.projects.is_empty() {
-        app.library.projects = elsewhere;
+    if let Some(asked) = app.inventory.wanted() {
+        let hit = random.bool().then(|| Found { excerpt: words(random), after: 1 });
+        let row = |card| Row { card, tab: Tab::Other, lead: None, modified_at: 0, hit: hit.clone() };
+        let rows = cards(random).into_iter().map(row).collect();
+        app.inventory.take(asked, Ok(Sheet { counts: Some([1; 4]), rows, ..Sheet::default() }));
+    }
+    if app.inventory.projects.is_empty() {
+        app.inventory.projects = elsewhere;
     }
     let Some(chat) = &mut app.chat else { return };
     let mut mates = Vec::from_iter(chat.standing.crew.iter().map(|mate| mate.id).skip(random.usize(..2)));
@@ -120,7 +126,7 @@ fn any_keys_and_any_text_draw_at_any_size_and_no_control_reaches_a_cell() {
             app.now += random.i64(1..900);
             match random.u8(..20) {
                 0..3 => news(&mut app, &mut random),
-                3 => app.show([Screen::Home, Screen::Chat, Screen::Board, Screen::Library][random.usize(..4)]),
+                3 => app.show([Screen::Home, Screen::Chat, Screen::Board, Screen::Inventory][random.usize(..4)]),
                 4 => app.input(Input::Paste(words(&mut random))),
                 5 if app.overlays.is_empty() => app
                     .overlays
@@ -155,7 +161,7 @@ fn only_a_crew_at_work_sets_a_timer() {
 
 #[test]
 fn the_manual_has_every_key() {
-    let manual = concat!(include_str!("../../../docs/chat.md"), include_str!("../../../docs/board.md")).to_lowercase();
+    let manual = concat!(include_str!("../../../docs/chat.md"), include_str!("../../../docs/board.md"), include_str!("../../../docs/inventory.md")).to_lowercase();
     for binding in BINDINGS {
         let label = binding.label().to_lowercase();
         assert!(label.split(", ").all(|key| manual.contains(&format!("`{key}`"))), "{label}");

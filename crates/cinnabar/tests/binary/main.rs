@@ -18,6 +18,7 @@ mod health;
 mod history;
 mod hooks;
 mod host;
+mod inventory;
 mod keys;
 mod leaving;
 mod local_model;

@@ -134,8 +134,9 @@ fn home_the_board_and_the_pickers() {
             .press(&UP.repeat(2))
             .press(ENTER)
             .shows("PROJECTS")
-            .shows("3 sessions")
-            .press(DOWN)
+            .shows("> Upgrade deps")
+            .press(LEFT)
+            .shows("2 sessions")
             .shows("Totals now match."),
     );
     world.write(".cinnabar/settings.json", "{\n  \"guardrails\": {\"allow\": [\"Bash(cargo *)\"]}\n}\n");

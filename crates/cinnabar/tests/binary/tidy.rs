@@ -77,6 +77,8 @@ fn the_manual_names_every_flag_and_setting() {
         "",
         "run",
         "sessions list",
+        "sessions search",
+        "sessions cleanup",
         "sessions delete",
         "trust",
         "runner",

@@ -135,6 +135,12 @@ impl Pager {
         }
     }
 
+    /// Keeps the view where it is when more is pushed.
+    pub fn stay(&mut self) {
+        let seen = self.sheet.transcript.ids().end;
+        self.scrolled = self.top().map(|top| Scrolled { top: self.sheet.place(top), seen });
+    }
+
     pub fn to_end(&mut self) {
         self.scrolled = None;
     }

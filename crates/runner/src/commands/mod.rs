@@ -152,6 +152,7 @@ impl Session {
             | Command::Copy
             | Command::Detach
             | Command::Restart
+            | Command::Worktrees
             | Command::Exit => {
                 bail!("/{name} stands for a prompt; send it as one")
             }

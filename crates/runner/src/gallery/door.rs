@@ -14,7 +14,7 @@ use cinnabar_protocol::{
 use serde_json::{Value, json};
 use tokio::{sync::Notify, task::JoinHandle};
 
-use super::{Gallery, Seat, crew, hosted::Hosting};
+use super::{Gallery, Seat, crew, hosted::Hosting, sites::Selectors};
 use crate::{Launch, Session, World, history, launch::Heritage, rpc::steer};
 
 /// Listens until it is shut.
@@ -36,6 +36,7 @@ struct Visitor {
     session: Arc<Session>,
     /// Absent for a headless session.
     hosting: Option<Arc<Hosting>>,
+    selectors: Arc<Selectors>,
 }
 
 impl Gallery {
@@ -71,7 +72,7 @@ async fn announce(daemon: PathBuf, session: Named) {
 
 async fn visit(socket: Socket, gallery: Arc<Gallery>, session: Arc<Session>, hosting: Option<Arc<Hosting>>) {
     let (link, mut inbox) = Link::over(socket);
-    let visitor = Visitor { link, gallery, session, hosting };
+    let visitor = Visitor { link, gallery, session, hosting, selectors: Arc::default() };
     while let Some(incoming) = inbox.recv().await {
         let Some(id) = incoming.id else { continue };
         // Input keeps its order. What may take long must not hold up an interrupt behind it.
@@ -181,6 +182,11 @@ impl Visitor {
             ToRunner::WorktreeWork(_) => {
                 let (files, commits) = session.worktree_work().await.map_err(RpcError::internal)?;
                 json!(Work { files, commits })
+            }
+            ToRunner::Sites(_) => json!(self.hosted().map(|_| self.selectors.list(session))?),
+            ToRunner::ForkInto(selection) => {
+                let launch = self.selectors.redeem(session, &selection.selector).map_err(RpcError::internal)?;
+                json!(Relaunch { launch: json!(launch), folder: session.config().folder })
             }
             ToRunner::RewindPoints(_) => json!(session.rewind_points().await?),
             ToRunner::RewindPreview(at) => json!(session.rewind_preview(at.id).await?),

@@ -154,14 +154,19 @@ async fn launch(admission: &Admission, world: &World) -> Result<Launch, Refusal>
             (launch.start, launch.fork, launch.heritage, launch.replay_before) =
                 (Start::Named(admission.id.to_string()), false, None, None);
         }
+        Err(StoreError::NotFound(_)) if admission.copy_of == Some(admission.id) => {
+            return Err(Refusal::load("that session has been deleted; /sessions shows the others"));
+        }
         Err(StoreError::NotFound(_)) => launch.session_id = Some(admission.id),
         Err(error) => return Err(error.into()),
     }
-    launch.start = admission.copy_of.map_or(launch.start, |source| Start::Named(source.to_string()));
+    let copy_of = admission.copy_of.filter(|_| launch.start == Start::New);
+    launch.start = copy_of.map_or(launch.start, |source| Start::Named(source.to_string()));
     // What widens or reshapes a session is for those that the window makes or names, and not for any that it opens.
     if launch.keep_saved && launch.start != Start::New && !launch.fork && !launch.is_scheduled {
         (launch.allow, launch.lean, launch.toolset, launch.brief, launch.brief_addition) = Default::default();
     }
+    launch.fork |= copy_of.is_some();
     Ok(launch)
 }
 

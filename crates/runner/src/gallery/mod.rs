@@ -4,6 +4,7 @@ mod crew;
 mod door;
 pub mod hosted;
 mod scene;
+mod sites;
 
 use std::{
     collections::HashMap,

@@ -79,6 +79,14 @@ impl Worktrees {
         self.stay.get().as_deref().map(|stay| stay.worktree.clone())
     }
 
+    /// The project's worktrees, by name.
+    pub fn all(&self) -> Vec<Worktree> {
+        let entries = std::fs::read_dir(self.checkout.join(git::WORKTREES)).into_iter().flatten().flatten();
+        let mut all = Vec::from_iter(entries.filter_map(|entry| self.describe(&entry.path())));
+        all.sort_by(|one, other| one.name.cmp(&other.name));
+        all
+    }
+
     /// The project's worktree whose root is `folder`, as its files describe it.
     pub fn describe(&self, folder: &Path) -> Option<Worktree> {
         let name = folder.strip_prefix(self.checkout.join(git::WORKTREES)).ok()?.to_str()?;

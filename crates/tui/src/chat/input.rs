@@ -368,7 +368,11 @@ impl App {
             (Command::Agents, true) => self.start(async |ui| ui.studio().await),
             (Command::Logins, _) => self.start(async |ui| ui.logins(arguments).await),
             (Command::Session, true) => self.start(async |ui| ui.show_session().await),
-            (Command::Sessions | Command::Resume, true) => self.browse(false),
+            (Command::Sessions | Command::Resume, true) => self.browse(Some(Screen::Chat)),
+            (Command::Worktrees, true) => self.start(async move |ui| ui.pick_worktree(&tether).await),
+            (Command::Title | Command::Rename, false) if !arguments.eq_ignore_ascii_case("auto") => {
+                self.start(async move |ui| ui.retitle(&tether, line, &arguments).await)
+            }
             (Command::Resume, false) => self.start(async |ui| ui.resume(arguments).await),
             (Command::Rewind | Command::Checkpoint, true) => self.start(async |ui| ui.rewind().await),
             (Command::Clear, true) => self.start(async |ui| ui.clear().await),

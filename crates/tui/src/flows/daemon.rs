@@ -5,7 +5,6 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use cinnabar_link::{Inbox, Link};
 use cinnabar_protocol::{
-    SessionId,
     board::Card,
     chat::Tone,
     method::Empty,
@@ -15,9 +14,6 @@ use cinnabar_protocol::{
 
 use super::Ui;
 use crate::{Opening, app::Screen, board};
-
-/// A long listing comes in two parts, so that its first screen comes at once.
-const FIRST_PART: usize = 100;
 
 impl Ui {
     /// Starts a daemon if there is none.
@@ -100,19 +96,6 @@ impl Ui {
         Ok(())
     }
 
-    pub async fn list_sessions(&self, project: Option<String>, except: Option<SessionId>) -> Result<()> {
-        for limit in [Some(FIRST_PART), None] {
-            let mut cards = self
-                .ask_daemon::<window::List>(&Listing { project: project.clone(), limit, with_released: true })
-                .await?;
-            cards.retain(|card| Some(card.id) != except);
-            if self.with(|app| (app.library.scope == project).then(|| app.library.fill(cards))).is_none() {
-                break;
-            }
-        }
-        Ok(())
-    }
-
     pub async fn list_older(&self) -> Result<()> {
         let project = self.view().project;
         let cards = self
@@ -133,7 +116,7 @@ impl Ui {
 
     pub async fn list_projects(&self) -> Result<()> {
         let projects = self.projects().await?;
-        self.with(|app| app.library.projects = projects);
+        self.with(|app| app.inventory.projects = projects);
         Ok(())
     }
 

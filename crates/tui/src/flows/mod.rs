@@ -4,6 +4,7 @@ mod choose;
 mod config;
 mod crew;
 mod daemon;
+mod inventory;
 mod leave;
 mod logins;
 mod read;
@@ -66,7 +67,7 @@ impl Ui {
         (app.user_home, app.has_colour) = (opening.env.path("HOME"), opening.env.get("NO_COLOR").is_none());
         app.history = Some(History::new(opening.history.take().filter(|_| !app.survey.keeps_no_record)));
         match opening.first.take() {
-            None if opening.on_inventory => app.browse(false),
+            None if opening.on_inventory => app.browse(None),
             first if app.lacks_model() && first.as_ref().is_none_or(|first| first.is_new) => {
                 app.welcome = Some(Welcome::before(first));
                 app.show(Screen::Home);

@@ -82,15 +82,18 @@ impl App {
         Tether::new(SessionId::generate(), ticket)
     }
 
-    fn tether_of(&self, card: &Card) -> Rc<Tether> {
+    pub(super) fn ticket_for(&self, card: &Card) -> Ticket {
         // A session keeps its own folder. This one serves if that is gone.
         let folder = if std::path::Path::new(&card.project).is_dir() { &card.project } else { &self.folder };
         let is_live = !matches!(card.state, State::Parked | State::Stopped | State::Crashed);
-        let open = self.chat.as_ref().filter(|chat| chat.id() == card.id).map(|chat| Rc::clone(&chat.tether));
         let copy_of = (self.survey.keeps_no_record && !is_live).then_some(card.id);
-        let ticket =
-            Ticket { launch: self.launch.clone(), folder: folder.clone(), is_live, copy_of, ..Ticket::default() };
-        open.unwrap_or_else(|| Tether::new(copy_of.map_or(card.id, |_| SessionId::generate()), ticket))
+        Ticket { launch: self.launch.clone(), folder: folder.clone(), is_live, copy_of, ..Ticket::default() }
+    }
+
+    fn tether_of(&self, card: &Card) -> Rc<Tether> {
+        let open = self.chat.as_ref().filter(|chat| chat.id() == card.id).map(|chat| Rc::clone(&chat.tether));
+        let ticket = self.ticket_for(card);
+        open.unwrap_or_else(|| Tether::new(ticket.copy_of.map_or(card.id, |_| SessionId::generate()), ticket))
     }
 
     /// What the status line says of a new session until its runner has started.
@@ -394,6 +397,18 @@ impl Ui {
             stopped.await?;
         }
         Ok(())
+    }
+
+    /// The label changes at once, and changes back if the runner refuses.
+    pub async fn retitle(&self, tether: &Rc<Tether>, line: String, title: &str) -> Result<()> {
+        let holds_key = self.quietly(|app| app.survey.holds_key.as_ref().is_some_and(|holds_key| holds_key(title)));
+        let shown = Some(cinnabar_pager::text::fit(title, 200)).filter(|_| !holds_key);
+        let old = shown.and_then(|shown| self.in_chat(tether, |chat| chat.standing.label.replace(shown)));
+        let named = self.ask_runner::<window::RunCommand>(tether, &window::Line { line }).await;
+        if let Some(old) = old.filter(|_| named.is_err()) {
+            self.in_chat(tether, |chat| chat.standing.label = old);
+        }
+        named.map(drop)
     }
 
     /// The session stays on screen until its successor exists.
