@@ -53,8 +53,8 @@ def launches(bench: Bench) -> None:
 
 
 def megabytes(pid: int) -> float:
-    """Of the process and all below it."""
-    own = int(re.findall(r"^Pss:\s+(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text(), re.M)[0]) / 1024
+    """The data of the process and all below it. Pages of code are left out, which all processes share."""
+    own = int(re.findall(r"^Pss_Anon:\s+(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text(), re.M)[0]) / 1024
     children = [child for tasks in Path(f"/proc/{pid}/task").glob("*/children") for child in tasks.read_text().split()]
     return own + sum(megabytes(int(child)) for child in children)
 

@@ -1,17 +1,23 @@
 //! `cinnabar login` and `cinnabar logout`.
 
-use std::io::{self, IsTerminal};
+use std::{
+    io::{self, IsTerminal},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, anyhow};
 use cinnabar_config::{Layer, Loader, Places};
+use cinnabar_link::Link;
 use cinnabar_models::{Account, Catalogue, Removed};
-use cinnabar_os::{Env, browser, file, git, terminal::Hidden};
-use cinnabar_protocol::credential::Credential;
+use cinnabar_os::{Env, browser, file, git, socket::Sockets, terminal::Hidden};
+use cinnabar_protocol::{credential::Credential, method::Empty, window::CredentialsChanged};
 use cinnabar_runner::{Refusal, World};
 use clap::Args;
+use tokio::task::JoinSet;
 
 use crate::{console, signals::Stopper};
 
+const RUNNER_PATIENCE: Duration = Duration::from_secs(1);
 const MAX_KEY_BYTES: u64 = 16 * 1024;
 
 #[derive(Args)]
@@ -75,6 +81,7 @@ async fn add(args: Login, catalogue: &Catalogue, world: &World) -> Result<(), Re
     };
     let again = |why| anyhow!("{why:#}; nothing is stored, so run `cinnabar login {provider}` again");
     stored.map_err(again).map_err(Refusal::load)?;
+    tell_sessions(world).await;
     let credential = account.credential();
     let done = match (account.outranked_by(), &credential.default_model) {
         (Some(other), _) => format!("{label}: stored, but {other} comes first and is still in use.\n"),
@@ -82,6 +89,19 @@ async fn add(args: Login, catalogue: &Catalogue, world: &World) -> Result<(), Re
         (None, None) => format!("{label}: {}.\n", credential.standing()),
     };
     console::print(&done).map_err(Refusal::load)
+}
+
+/// A crewmate that sits out a usage limit can go on with the new login, in whichever session it is.
+async fn tell_sessions(world: &World) {
+    let Ok(sockets) = Sockets::open(&world.home, &world.env) else { return };
+    let tell = |id| {
+        let socket = sockets.session(id);
+        async move { Link::connect(&socket).await.ok()?.0.call::<CredentialsChanged>(&Empty {}).await.ok() }
+    };
+    let told = JoinSet::from_iter(sockets.sessions().unwrap_or_default().into_iter().map(tell)).join_all();
+    if tokio::time::timeout(RUNNER_PATIENCE, told).await.is_err() {
+        tracing::debug!("a runner has not answered");
+    }
 }
 
 fn list(credentials: &[Credential], is_numbered: bool) -> Result<(), Refusal> {

@@ -22,6 +22,16 @@ pub fn free_space(path: &Path) -> Option<u64> {
 
 /// Hands freed memory back to the system. Glibc would keep all that lies below anything still in use.
 pub fn release_memory() {
+    // It caches seven freed blocks of each small size for this thread, and each holds on to a page of its own. Fresh
+    // ones, which lie together, take their place.
+    for size in (24..=1032).step_by(16) {
+        let blocks = Vec::from_iter((0..14).map(|_| Vec::<u8>::with_capacity(size)));
+        std::hint::black_box(blocks).into_iter().rev().for_each(drop);
+    }
+    tokio::task::spawn_blocking(trim);
+}
+
+fn trim() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     #[expect(unsafe_code, reason = "no crate wraps it")]
     // SAFETY: it takes no pointer, and locks each arena that it trims.

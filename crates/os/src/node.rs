@@ -28,6 +28,10 @@ pub fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
     fs::set_permissions(path, Permissions::from_mode(mode))
 }
 
+pub fn entry_inode(entry: &std::fs::DirEntry) -> u64 {
+    std::os::unix::fs::DirEntryExt::ino(entry)
+}
+
 pub fn inode(metadata: &Metadata) -> u64 {
     metadata.ino()
 }

@@ -129,6 +129,7 @@ impl Runner {
             cancel: turn.cancel.clone(),
             progress,
             audience,
+            veil: Arc::default(),
         })
     }
 

@@ -30,6 +30,16 @@ impl Secrets {
         }
     }
 
+    /// These and `more`, for one call. With any more, it does not learn of later keys.
+    pub fn and(&self, more: &[String]) -> Self {
+        if more.is_empty() {
+            return self.clone();
+        }
+        let mut all = self.all();
+        all.extend(more.iter().filter(|secret| secret.len() >= MIN_BYTES).cloned());
+        Self(Arc::new(RwLock::new(all)))
+    }
+
     fn keys(&self) -> RwLockReadGuard<'_, Vec<String>> {
         self.0.read().unwrap_or_else(PoisonError::into_inner)
     }

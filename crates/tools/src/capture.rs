@@ -8,6 +8,7 @@ use std::{
 };
 
 use cinnabar_os::file;
+use cinnabar_session::Secrets;
 
 use crate::Context;
 
@@ -22,6 +23,7 @@ pub const RESULT_BYTES: usize = 64_000;
 
 pub struct Capture {
     context: Arc<Context>,
+    secrets: Secrets,
     /// What may be the start of a key.
     held: Vec<u8>,
     kept: Kept,
@@ -36,8 +38,8 @@ struct Kept {
 }
 
 impl Capture {
-    pub fn new(context: &Arc<Context>) -> Self {
-        Self { context: Arc::clone(context), held: Vec::new(), kept: Kept::default() }
+    pub fn new(context: &Arc<Context>, secrets: Secrets) -> Self {
+        Self { context: Arc::clone(context), secrets, held: Vec::new(), kept: Kept::default() }
     }
 
     /// Writes all the output to a file from now on, so that it can be read while it grows.
@@ -68,7 +70,7 @@ impl Capture {
 
     pub fn push(&mut self, bytes: &[u8]) {
         self.held.extend_from_slice(bytes);
-        self.context.secrets.mask_stream(&mut self.held, &mut |bytes| self.kept.push(bytes, &self.context));
+        self.secrets.mask_stream(&mut self.held, &mut |bytes| self.kept.push(bytes, &self.context));
     }
 
     pub fn finish(mut self) -> String {
@@ -93,11 +95,11 @@ impl Capture {
     }
 
     /// The last step of every call.
-    pub fn cap(context: &Arc<Context>, text: String) -> String {
+    pub fn cap(context: &Arc<Context>, secrets: Secrets, text: String) -> String {
         if text.len() <= RESULT_BYTES {
-            return context.secrets.mask(&text).into_owned();
+            return secrets.mask(&text).into_owned();
         }
-        let mut capture = Self::new(context);
+        let mut capture = Self::new(context, secrets);
         capture.push(text.as_bytes());
         capture.finish()
     }

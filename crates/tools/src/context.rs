@@ -90,6 +90,8 @@ pub struct View {
     /// Takes news of a call that is still running. The caller fills in its id and its tick.
     pub progress: Arc<dyn Fn(ToolUpdate) + Send + Sync>,
     pub audience: Arc<dyn Audience>,
+    /// Empty until the call runs.
+    pub veil: Arc<crate::sandbox::Veil>,
 }
 
 /// Whoever may be looking at one call while it runs. They can come and go.

@@ -12,6 +12,7 @@ use crate::{
     Access, Action, Output, View,
     builtin::exit_plan_mode,
     capture::Capture,
+    sandbox::Veil,
     table::{TOOLS, Tool},
 };
 
@@ -21,6 +22,7 @@ pub struct Prepared {
     pub access: Access,
     pub(crate) action: Box<dyn Action>,
     pub(crate) confinement: Option<Arc<Confinement>>,
+    pub(crate) veil: Arc<Veil>,
 }
 
 impl Prepared {
@@ -31,7 +33,7 @@ impl Prepared {
         })?;
         let access = action.access(view)?;
         let input = if access == Access::Plan { exit_plan_mode::presented(view)? } else { input };
-        Ok(Self { tool: tool.name.to_owned(), input, access, action, confinement: None })
+        Ok(Self { tool: tool.name.to_owned(), input, access, action, confinement: None, veil: Arc::default() })
     }
 
     /// For a plan that has been approved with changes.
@@ -46,7 +48,13 @@ impl Prepared {
 
     /// Settles the sandbox of a call that has just been allowed, so that no later change of mode lets it out.
     pub fn confine(&mut self, view: &View) {
-        self.confinement = view.context.guard.get().confinement(&self.access).map(Arc::new);
+        let guard = view.context.guard.get();
+        let (mut confinement, mut veil) = (guard.confinement(&self.access), guard.veil(&self.access));
+        match confinement.as_mut().filter(|confinement| confinement.backend.hides_files()) {
+            Some(confinement) => confinement.policy.veiled.clone_from(&veil.hidden),
+            None => veil.hidden.clear(),
+        }
+        (self.confinement, self.veil) = (confinement.map(Arc::new), Arc::new(veil));
         self.confinement.iter().for_each(|confinement| self.action.confine(Arc::clone(confinement)));
     }
 
@@ -83,7 +91,8 @@ impl Prepared {
 
     /// Runs the call, and caps what it says.
     pub async fn run(self, view: View) -> Output {
-        let (context, cancel) = (Arc::clone(&view.context), view.cancel.clone());
+        let view = View { veil: self.veil, ..view };
+        let (context, cancel, secrets) = (Arc::clone(&view.context), view.cancel.clone(), view.secrets());
         let ran = async {
             if !self.access.is_read_only() || matches!(self.access, Access::Server { .. } | Access::Crew(_)) {
                 context.scratch.make().context("Cannot make the session's temporary folder")?;
@@ -102,6 +111,6 @@ impl Prepared {
         };
         let output =
             ran.await.unwrap_or_else(|error| Output { status: ToolStatus::Error, ..Output::ok(format!("{error:#}")) });
-        Output { text: Capture::cap(&context, output.text), ..output }
+        Output { text: Capture::cap(&context, secrets, output.text), ..output }
     }
 }

@@ -253,7 +253,14 @@ impl Roster {
             (None, servers) => {
                 let servers = Arc::clone(servers.as_ref().context("There are no MCP servers.")?);
                 let action = Box::new(ServerCall { servers, name: name.to_owned(), input: input.clone() });
-                Ok(Prepared { tool: name.to_owned(), input, access: action.access(view)?, action, confinement: None })
+                Ok(Prepared {
+                    tool: name.to_owned(),
+                    input,
+                    access: action.access(view)?,
+                    action,
+                    confinement: None,
+                    veil: Arc::default(),
+                })
             }
         }
     }

@@ -2,6 +2,7 @@
 #![cfg(target_os = "linux")]
 
 mod asking;
+mod secret_files;
 
 use std::{
     fs,

@@ -40,8 +40,18 @@ impl Objects {
 
     /// The tracked files that an ignore rule matches.
     pub fn tracked_though_ignored(&self) -> io::Result<Vec<PathBuf>> {
+        self.files(&["ls-files", "-ci", "--exclude-standard", "-z"])
+    }
+
+    /// Those of `files` that are tracked.
+    pub fn tracked(&self, files: &[&Path]) -> io::Result<Vec<PathBuf>> {
+        let names = files.iter().filter_map(|file| file.strip_prefix(&self.root).ok()?.to_str());
+        self.files(&Vec::from_iter(["--literal-pathspecs", "ls-files", "-z", "--"].into_iter().chain(names)))
+    }
+
+    fn files(&self, arguments: &[&str]) -> io::Result<Vec<PathBuf>> {
         let mut paths = Vec::new();
-        self.run(&["ls-files", "-ci", "--exclude-standard", "-z"], "", |output| {
+        self.run(arguments, "", |output| {
             output.split(0).try_for_each(|name| name.map(|name| paths.push(self.root.join(crate::node::path_of(name)))))
         })?;
         Ok(paths)

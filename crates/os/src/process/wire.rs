@@ -61,7 +61,7 @@ pub fn receive(mut socket: &UnixStream) -> io::Result<Option<(Ends, Option<Confi
 
 /// Each word is a letter, a path and a NUL.
 pub fn pack(Confinement { backend, policy }: &Confinement) -> Vec<u8> {
-    let Policy { writable, read_only, protected, hidden, network, temp } = policy;
+    let Policy { writable, read_only, protected, hidden, veiled, network, temp } = policy;
     let none = Path::new("");
     let mut words = vec![match backend {
         Backend::Bubblewrap(bwrap) => (b'B', &**bwrap),
@@ -69,7 +69,14 @@ pub fn pack(Confinement { backend, policy }: &Confinement) -> Vec<u8> {
         Backend::Seatbelt => (b'S', none),
     }];
     words.extend(network.then_some((b'n', none)));
-    let lists = [(b'w', &writable[..]), (b'r', read_only), (b'p', protected), (b'h', hidden), (b't', temp.as_slice())];
+    let lists = [
+        (b'w', &writable[..]),
+        (b'r', read_only),
+        (b'p', protected),
+        (b'h', hidden),
+        (b'v', veiled),
+        (b't', temp.as_slice()),
+    ];
     words.extend(lists.into_iter().flat_map(|(letter, paths)| paths.iter().map(move |path| (letter, &**path))));
     // No file has a NUL in its name, and one here would start a word of its own.
     words.retain(|(_, path)| !path.as_os_str().as_bytes().contains(&0));
@@ -89,6 +96,7 @@ pub fn unpack(packed: &[u8]) -> io::Result<Confinement> {
             b'r' => policy.read_only.push(path),
             b'p' => policy.protected.push(path),
             b'h' => policy.hidden.push(path),
+            b'v' => policy.veiled.push(path),
             b't' => policy.temp = Some(path),
             _ => return Err(io::ErrorKind::InvalidData.into()),
         }

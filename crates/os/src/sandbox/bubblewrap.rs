@@ -33,6 +33,9 @@ pub fn command(bwrap: &Path, policy: &Policy, program: &str) -> Command {
             Right::Nothing => command.args(["--ro-bind", "/dev/null"]).arg(path),
         };
     }
+    for file in policy.veiled.iter().filter(|file| layers.around(file) != Right::Nothing && is_real(file)) {
+        command.args(["--ro-bind", "/dev/null"]).arg(file);
+    }
     // Last, since what shows through them needs a mount point there.
     for folder in emptied {
         command.arg("--remount-ro").arg(folder);

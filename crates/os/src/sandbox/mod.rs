@@ -31,6 +31,11 @@ pub enum Backend {
 }
 
 impl Backend {
+    /// Whether it enforces [`Policy::veiled`].
+    pub fn hides_files(&self) -> bool {
+        *self != Self::Landlock
+    }
+
     pub fn name(&self) -> &'static str {
         match self {
             Self::Bubblewrap(_) => "bubblewrap",

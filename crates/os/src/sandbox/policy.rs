@@ -17,6 +17,8 @@ pub struct Policy {
     /// Read-only, whether they exist or not. Where the backend cannot enforce that, a change is undone.
     pub protected: Vec<PathBuf>,
     pub hidden: Vec<PathBuf>,
+    /// Files that cannot be opened, though the folders that hold them can be moved. Landlock cannot enforce this.
+    pub veiled: Vec<PathBuf>,
     pub network: bool,
     /// Takes the place of `TMPDIR`.
     pub temp: Option<PathBuf>,

@@ -42,6 +42,7 @@ fn profile(policy: &Policy) -> (String, Vec<PathBuf>) {
         rule(if *right == Right::Nothing { "deny file-read-data" } else { "allow file-read-data" }, "subpath", path);
         rule(if *right == Right::Write { "allow file-write*" } else { "deny file-write*" }, "subpath", path);
     }
+    policy.veiled.iter().for_each(|file| rule("deny file-read-data file-write*", "literal", file));
     let pins: std::collections::BTreeSet<_> = layers.0.iter().flat_map(|(path, _)| layers.way_to(path)).collect();
     pins.into_iter().for_each(|folder| rule("deny file-write-unlink", "literal", folder));
     (text, paths)

@@ -47,7 +47,7 @@ pub async fn run(lead: Arc<Session>, id: SessionId, stop: CancellationToken) {
     if !lead.has_crew_at_work() {
         drop(lead);
         tokio::time::sleep(TRIM_DELAY).await;
-        tokio::task::spawn_blocking(cinnabar_os::machine::release_memory);
+        cinnabar_os::machine::release_memory();
     }
 }
 

@@ -82,7 +82,7 @@ impl Action for Input {
             stop.cancel();
             return Ok(Output::ok("It is being stopped."));
         }
-        let mut capture = Capture::new(&view.context);
+        let mut capture = Capture::new(&view.context, view.secrets());
         let in_background = self.run_in_background == Some(true);
         if in_background {
             capture.file().context("Cannot make a file for the output")?;
@@ -245,7 +245,9 @@ impl Running {
         let trouble = finished.err().map(|error| format!("it may still be running, or have printed more ({error})"));
         let ending = [failure, trouble].into_iter().flatten().reduce(|first, second| format!("{first}; {second}"));
         let (mut output, is_planning) = (self.capture.finish(), self.view.context.guard.get().mode() == Mode::Apollo);
-        if is_confined && let Some(hint) = sandbox::hint(&output, status == ToolStatus::Error, is_planning) {
+        let has_failed = status == ToolStatus::Error;
+        let stopped = sandbox::hint(&output, has_failed, is_planning).filter(|_| is_confined).map(str::to_owned);
+        for hint in [self.view.veil.hint(&output, has_failed, &self.view), stopped].into_iter().flatten() {
             output = format!("{}\n{hint}", output.trim_end());
         }
         (status, output, ending, folder)

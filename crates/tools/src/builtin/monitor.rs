@@ -8,6 +8,7 @@ use std::{
 use anyhow::{Context as _, Result, ensure};
 use async_trait::async_trait;
 use cinnabar_os::{file, sandbox::Confinement};
+use cinnabar_session::Secrets;
 use cinnabar_session::text;
 use serde::Deserialize;
 use tokio::{sync::Notify, time::Instant};
@@ -66,12 +67,13 @@ impl Action for Input {
     }
 
     async fn run(self: Box<Self>, view: View) -> Result<Output> {
-        let (limit, mut capture) = (self.limit()?, Capture::new(&view.context));
+        let (limit, mut capture) = (self.limit()?, Capture::new(&view.context, view.secrets()));
         capture.file().context("Cannot make a file for the output")?;
         // A host's terminal gives its output only at the end.
         let job = Job::own(&self.command, self.confinement.as_ref(), &view).await?;
         let relay = Some(Arc::new(Relay {
             context: Arc::clone(&view.context),
+            secrets: view.secrets(),
             task: view.serial,
             description: text::headline(&view.context.secrets.mask(&self.description), 100),
             lines: Mutex::default(),
@@ -85,6 +87,7 @@ impl Action for Input {
 /// Turns a monitor's output into notices.
 pub(super) struct Relay {
     context: Arc<Context>,
+    secrets: Secrets,
     task: u64,
     pub description: String,
     lines: Mutex<Lines>,
@@ -143,7 +146,7 @@ impl Relay {
         let lines = &mut *locked(&self.lines);
         let mut held = std::mem::take(&mut lines.held);
         held.extend_from_slice(bytes);
-        self.context.secrets.mask_stream(&mut held, &mut |masked| lines.take(masked));
+        self.secrets.mask_stream(&mut held, &mut |masked| lines.take(masked));
         lines.held = held;
         if !lines.untold.is_empty() || lines.flood.is_some() {
             self.news.notify_one();

@@ -183,7 +183,7 @@ impl Action for Input {
                 if self.op == Op::Restart && self.own(&view)?.is_running {
                     services.stop(&plan.name).await?;
                 }
-                start(plan.clone(), self.confinement.as_deref(), &view.context).await?;
+                start(plan.clone(), self.confinement.as_deref(), &view).await?;
                 self.wait(&plan.ready, &view).await
             }
         }

@@ -17,7 +17,7 @@ use cinnabar_protocol::Mode;
 use cinnabar_session::Rule;
 pub(crate) use network::plain_addresses;
 pub use rules::wildcard;
-pub(crate) use secrets::{SECRET_NAMES, SECRETS_AT_HOME};
+pub(crate) use secrets::{NOT_THE_USERS, SECRET_NAMES, SECRETS_AT_HOME, holds_secrets, may_hold_secrets};
 pub use shell::checks::{CheckLine, check_line};
 pub use zones::Zones;
 pub(crate) use zones::{AGENT_FOLDERS, HOOK_HOLDERS};
@@ -137,9 +137,10 @@ impl Guard {
                 Access::Read(path) => self.secret(path).strictest(self.read(tool, path)),
                 // Its errors and its diff quote the file.
                 Access::Write(path) => self.secret(path).strictest(self.write(tool, path)),
-                Access::Shell { command, folder, more } => {
-                    self.beyond_bash(tool, more.outlives).and(self.shell(command, folder, more))
-                }
+                Access::Shell { command, folder, more } => self
+                    .beyond_bash(tool, more.outlives)
+                    .and(self.shell(command, folder, more))
+                    .and(self.secrets_wanted(more)),
                 Access::Fetch(url) => self.fetch(tool, url.host_str().unwrap_or_default()),
                 Access::Reach { host, addresses } => self.reach(host, addresses),
                 Access::Worktree(step) => self.worktree(tool, *step),

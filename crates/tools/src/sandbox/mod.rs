@@ -1,14 +1,17 @@
 //! The sandbox for shell commands: which backend serves, and what a command may touch in it.
 
 mod caches;
+mod census;
+mod contents;
 mod more;
 mod repository;
 mod status;
+mod veil;
 pub(crate) mod watch;
 
 use std::{
     path::{Path, PathBuf},
-    sync::OnceLock,
+    sync::{Mutex, OnceLock, PoisonError},
 };
 
 use cinnabar_os::{
@@ -19,10 +22,14 @@ use cinnabar_os::{
 use cinnabar_session::SandboxSpec;
 
 pub(crate) use self::more::hint;
-use self::status::status;
+use self::{
+    census::{Census, SecretFile},
+    status::status,
+};
 pub use self::{
     more::More,
     status::{Obstacle, Status},
+    veil::Veil,
 };
 use crate::{
     Zones,
@@ -38,6 +45,7 @@ pub struct Sandbox {
     home: Home,
     status: OnceLock<Status>,
     places: OnceLock<Places>,
+    census: Mutex<Census>,
 }
 
 /// Every path here has its links resolved.
@@ -67,7 +75,7 @@ fn folders_on_path(env: &Env) -> Vec<PathBuf> {
 
 impl Sandbox {
     pub fn new(spec: SandboxSpec, env: Env, home: Home) -> Self {
-        Self { spec, env, home, status: OnceLock::new(), places: OnceLock::new() }
+        Self { spec, env, home, status: OnceLock::new(), places: OnceLock::new(), census: Mutex::default() }
     }
 
     /// An error says why there is none.
@@ -111,6 +119,13 @@ impl Sandbox {
         })
     }
 
+    /// Those of the project, and from a worktree those of the main checkout too. A home folder is no project to walk.
+    pub(crate) fn secret_files(&self, zones: &Zones) -> Vec<SecretFile> {
+        let roots = zones.checkout.iter().chain([&zones.project]).filter(|root| !self.is_too_wide(root));
+        let roots = Vec::from_iter(roots.map(PathBuf::as_path));
+        self.census.lock().unwrap_or_else(PoisonError::into_inner).take(&roots, &self.env)
+    }
+
     /// Whether a command that could write all of `folder` could rewrite its own permissions.
     pub(crate) fn is_too_wide(&self, folder: &Path) -> bool {
         holds_any(folder, &self.places().own)
@@ -146,7 +161,7 @@ impl Sandbox {
         hidden.retain(|path| !path.starts_with(&zones.project));
         let shown = zones.readable.iter().chain([&zones.plan]);
         let read_only = shown.filter(|path| hidden.iter().any(|folder| path.starts_with(folder))).cloned().collect();
-        Policy { writable, read_only, protected: zones.protected.clone(), hidden, network: false, temp }
+        Policy { writable, read_only, protected: zones.protected.clone(), hidden, temp, ..Policy::default() }
     }
 
     /// A command may also write the project or the worktree, package caches, and what the settings add.

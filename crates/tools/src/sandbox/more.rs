@@ -42,6 +42,8 @@ const SIGNS: [&str; 21] = [
 pub struct More {
     pub network: bool,
     pub write: Vec<PathBuf>,
+    /// Secret files of the project.
+    pub read: Vec<PathBuf>,
     pub off: bool,
     /// The model itself has asked for more than the network.
     pub reaches_files: bool,
@@ -64,14 +66,22 @@ impl More {
         // A line that is sure to be stopped asks to leave at once, so that the user is not asked twice.
         let must_leave = wishes.is_empty() && guard.must_leave_sandbox(command, &view.folder);
         let off = must_leave || wishes.iter().any(|wish| is(wish, "off"));
-        let reaches_files = wishes.iter().any(|wish| !is(wish, "network"));
-        let mut more = Self { off, reaches_files, reason: reason.to_owned(), ..Self::default() };
-        for wish in wishes.iter().filter(|_| !off) {
+        let mut more = Self { off, reason: reason.to_owned(), ..Self::default() };
+        for wish in wishes {
             if is(wish, "network") {
-                more.network = true;
+                more.network = !off;
                 continue;
             }
-            let folder = path::resolve(&view.path(wish)?);
+            let typed = view.path(wish)?;
+            if guard.zones().has_secret_file(&typed) {
+                more.read.push(typed);
+                continue;
+            }
+            more.reaches_files = true;
+            if off {
+                continue;
+            }
+            let folder = path::resolve(&typed);
             let (shown, choices) = (folder.display(), "`sandbox` takes \"network\", \"off\", or folders to write");
             ensure!(folder.exists(), "{choices}, and {shown} does not exist. For a new one, name its parent.");
             ensure!(!sandbox.is_too_wide(&folder), "{shown} holds the home folder or Cinnabar's own. Ask for less.");
@@ -92,8 +102,12 @@ impl More {
                 .chain(self.write.iter().map(|folder| format!("write {}", folder.display())))
                 .collect(),
         };
+        self.explained(&format!("it wants to {}", wishes.join(" and ")))
+    }
+
+    pub(crate) fn explained(&self, wish: &str) -> String {
         let reason = text::headline(&self.reason, REASON_CHARS);
-        format!("it wants to {}{}{reason}", wishes.join(" and "), if reason.is_empty() { "" } else { ": " })
+        format!("{wish}{}{reason}", if reason.is_empty() { "" } else { ": " })
     }
 }
 

@@ -16,7 +16,7 @@ use super::{
     Lifecycle, Plan,
     keeper::{ARGUMENT, Order},
 };
-use crate::{Context, action::blocking, shells::locked};
+use crate::{View, action::blocking, shells::locked};
 
 const MAX_RUNNING: usize = 32;
 
@@ -59,7 +59,8 @@ impl Keepers {
 }
 
 /// Returns once the command runs.
-pub async fn start(plan: Plan, confinement: Option<&Confinement>, context: &Arc<Context>) -> Result<()> {
+pub async fn start(plan: Plan, confinement: Option<&Confinement>, view: &View) -> Result<()> {
+    let context = &view.context;
     let (services, name) = (&context.services, plan.name.clone());
     let running = services.list().iter().filter(|service| service.is_running).count();
     ensure!(running < MAX_RUNNING, "Not started: this project has {MAX_RUNNING} services running. Stop one first.");
@@ -80,7 +81,7 @@ pub async fn start(plan: Plan, confinement: Option<&Confinement>, context: &Arc<
     context.shells.keepers.alive().push(Keeper { name, process, leash, is_confined });
     confinement.iter().for_each(|confinement| context.keep_watch(confinement));
     let order =
-        Order { plan, folder, confinement: confinement.as_ref().map(process::pack), keys: context.secrets.all() };
+        Order { plan, folder, confinement: confinement.as_ref().map(process::pack), keys: view.secrets().all() };
     blocking(move || {
         (&*input).write_all((serde_json::to_string(&order)? + "\n").as_bytes())?;
         match BufReader::new(output).lines().next().transpose()?.as_deref() {

@@ -44,7 +44,7 @@ pub(super) async fn prepare(
     let quoted = cinnabar_os::process::quoted(&checkout.to_string_lossy());
     let (mut shell, _) =
         context.shells.start(worktree, &format!("export CINNABAR_CHECKOUT={quoted}; {command}")).await?;
-    let mut capture = Capture::new(context);
+    let mut capture = Capture::new(context, context.secrets.clone());
     let mut sink = |bytes: &[u8]| capture.push(bytes);
     let ending = match cancel.run_until_cancelled(tokio::time::timeout(PREPARE_DEADLINE, shell.wait(&mut sink))).await {
         Some(Ok(exit)) => match exit? {

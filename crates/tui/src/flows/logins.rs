@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use cinnabar_protocol::{chat::Tone, credential::Credential, method::Empty, window::CredentialsChanged};
+use cinnabar_protocol::{chat::Tone, credential::Credential};
 use tokio::sync::oneshot;
 
 use super::Ui;
@@ -95,9 +95,6 @@ impl Ui {
         let chosen = if actions.len() == 1 { Some(0) } else { self.pick(label, entries, None).await };
         let Some(action) = chosen.map(|chosen| actions[chosen].1) else { return Ok(()) };
         if self.act(action, provider).await {
-            // After a logout, a paused crewmate that woke would only fail.
-            let link = self.quietly(|app| app.chat.as_ref()?.tether.attached()).filter(|_| action != Action::LogOut);
-            link.into_iter().for_each(|link| drop(link.call::<CredentialsChanged>(&Empty {})));
             self.with(|app| match app.credential(provider) {
                 Some(now) if action != Action::LogOut => app.take_login(&now),
                 _ => app.say(Tone::Info, &format!("The stored {label} login is removed.")),

@@ -188,7 +188,7 @@ fn a_worktree_is_compared_with_its_base() {
 }
 
 #[test]
-fn a_usage_limit_shows_its_reset_and_a_login_ends_the_pause() {
+fn a_usage_limit_shows_its_reset_and_a_login_in_any_window_ends_the_pause() {
     let world = World::new();
     world.user_settings(json!({"engine": {"retries": 0}}));
     let mut limit = Some(Reply::error(429, "limit").header("retry-after", "9000"));
@@ -200,7 +200,9 @@ fn a_usage_limit_shows_its_reset_and_a_login_ends_the_pause() {
     let window = world.chat(&[]);
     window.say("go", "Waiting.").shows("patient paused");
     window.send("/crewmates").row(&["patient", "usage limit until", "(2h)"]).press(ESC);
-    window.send("/logins anthropic").type_key(STORED).shows("patient done");
+    let other = world.chat(&[]);
+    other.send("/logins anthropic").type_key(STORED);
+    window.shows("patient done");
 }
 
 #[test]

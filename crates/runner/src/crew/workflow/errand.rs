@@ -54,6 +54,7 @@ impl Session {
             cancel: stop.clone(),
             progress: Arc::new(drop),
             audience: Arc::new(Nobody),
+            veil: Arc::default(),
         };
         let readied = self.ready_for_errand(order, schema.clone(), &view).await;
         let errand = Errand { key: key.clone(), label, phase, schema, mate: None, result: None };

@@ -8,7 +8,7 @@ mod parse;
 mod secrets;
 
 use std::{
-    cell::Cell,
+    cell::{Cell, RefCell},
     path::{Path, PathBuf},
 };
 
@@ -54,6 +54,10 @@ struct Judge<'a> {
     mode: Mode,
     /// The sandbox is sure to stop something that the line does.
     must_leave: Cell<bool>,
+    /// The secret files that the line is seen to read.
+    secrets: RefCell<Vec<PathBuf>>,
+    /// Something in the line could read a file that it does not name.
+    opens_files: Cell<bool>,
     /// Whether what was granted to a command for the session counts.
     heeds_grants: bool,
     /// Every folder that the shell may be in by now, since any `cd` may fail. `None` once that cannot be told.
@@ -72,6 +76,8 @@ impl<'a> Judge<'a> {
             guard,
             mode,
             must_leave: Cell::new(false),
+            secrets: RefCell::default(),
+            opens_files: Cell::new(false),
             heeds_grants: true,
             folders: Some(vec![folder.to_owned()]),
             lines: 0,
@@ -85,6 +91,7 @@ impl<'a> Judge<'a> {
             return self.unseen("the line cannot be parsed");
         };
         let mut verdict = Verdict::Allow;
+        self.opens_files.set(self.opens_files.get() || script.intricate);
         if script.intricate && !self.runs_anything() {
             verdict = self
                 .unknown("the line has a function, arithmetic or an expansion that cannot be followed".into(), None);
@@ -118,6 +125,7 @@ impl<'a> Judge<'a> {
 
     /// The verdict on something that could be any command at all.
     fn unseen(&self, reason: &str) -> Verdict {
+        self.opens_files.set(true);
         let is_restricted = self.guard.deny.iter().chain(&self.guard.ask).any(|rule| rule.may_cover_command(""));
         match self.mode {
             Mode::Sovereign if is_restricted => {

@@ -10,12 +10,13 @@ use super::{
     Judge, all, known,
     parse::{Command, Script, Word},
 };
-use crate::guard::{Verdict, rules::Subject, secrets::has_secret_name};
+use crate::{
+    guard::{Guard, NOT_THE_USERS, Verdict, rules::Subject, secrets::has_secret_name},
+    sandbox::More,
+};
 
 const MAX_ENTRIES: usize = 200_000;
 const MAX_NAMED: usize = 5;
-/// The keys in these are other people's test data.
-const NOT_THE_USERS: [&str; 3] = [".git", "node_modules", "site-packages"];
 /// Programs that do nothing with what is in the files that they name.
 const BLIND: &[&str] = &[
     "[", "basename", "cd", "chmod", "chown", "dirname", "du", "echo", "find", "ls", "mkdir", "printf", "readlink",
@@ -178,7 +179,32 @@ impl<'a> Search<'a> {
     }
 }
 
+impl Guard {
+    /// The secret files that an allowed line may read, since it was judged by them, and whether it could open others.
+    pub(in crate::guard) fn secrets_named(&self, line: &str, folder: &Path) -> (Vec<PathBuf>, bool) {
+        let mut judge = Judge::new(self, Mode::Flow, folder);
+        judge.line(line);
+        (judge.secrets.into_inner(), judge.opens_files.get())
+    }
+
+    /// The verdict on the secret files that a command asks to have shown to it.
+    pub(in crate::guard) fn secrets_wanted(&self, more: &More) -> Verdict {
+        let by_rule = |file: &PathBuf| self.path_restriction(file, |path| Subject::Read(path));
+        let each = more.read.iter().map(|file| self.secret(file).strictest(by_rule(file)));
+        match each.fold(Verdict::Allow, Verdict::and) {
+            Verdict::Ask { reason, grants } => Verdict::Ask { reason: more.explained(&reason), grants },
+            verdict => verdict,
+        }
+    }
+}
+
 impl Judge<'_> {
+    fn secret(&self, path: &Path) -> Verdict {
+        let verdict = self.guard.secret(path);
+        self.secrets.borrow_mut().extend((verdict != Verdict::Allow).then(|| path.to_owned()));
+        verdict
+    }
+
     pub(super) fn secret_reads(&self, command: &Command, script: &Script) -> Verdict {
         if self.guard.mode == Mode::Sovereign {
             return Verdict::Allow;
@@ -186,6 +212,10 @@ impl Judge<'_> {
         let mut verdict = all(command.reads.iter().map(|word| self.named_secrets(word, command)));
         // Any name in the line may then end up being read.
         let feeds = script.commands.iter().any(is_fed);
+        // Git runs hooks.
+        if feeds || command.words.first().is_some_and(|first| !BLIND.contains(&&first.text[..])) {
+            self.opens_files.set(true);
+        }
         if feeds {
             let assigned = command.assignments.iter().map(|text| Word { text: text.clone(), ..Word::default() });
             let listed = script.listed.iter().filter(|_| is_fed(command)).cloned();
@@ -241,7 +271,8 @@ impl Judge<'_> {
             })
         };
         let paths = whole.iter().flatten().cloned().chain(placed);
-        all(paths.filter(|path| !is_spelled_out(path)).map(|path| guard.secret(&path)))
+        let judged = paths.map(|path| (self.secret(&path), path));
+        all(judged.filter(|(_, path)| !is_spelled_out(path)).map(|(verdict, _)| verdict))
     }
 
     /// Where the shell may be. If that cannot be told, the project is the likeliest place.
@@ -258,8 +289,9 @@ impl Judge<'_> {
             entry.file_type().is_some_and(|kind| kind.is_file())
                 && (search.follows_links || self.guard.keeps_secret(entry.path()))
         };
-        let found = entries.by_ref().take(MAX_ENTRIES).filter(is_secret).map(|entry| self.guard.secret(entry.path()));
-        match all(found.filter(|verdict| *verdict != Verdict::Allow).take(MAX_NAMED)) {
+        let found = entries.by_ref().take(MAX_ENTRIES).filter(is_secret).map(|entry| self.secret(entry.path()));
+        let asks = Vec::from_iter(found.filter(|verdict| *verdict != Verdict::Allow));
+        match all(asks.into_iter().take(MAX_NAMED)) {
             Verdict::Ask { reason, grants } => Verdict::Ask {
                 reason: format!("it reads whole folders, and {reason} (the Grep tool leaves such files out)"),
                 grants,
