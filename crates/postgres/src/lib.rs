@@ -6,6 +6,7 @@ mod host;
 mod listing;
 mod log;
 mod schema;
+mod search;
 mod store;
 #[cfg(test)]
 mod tests;

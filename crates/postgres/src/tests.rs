@@ -136,6 +136,17 @@ async fn a_restart_costs_a_living_host_nothing_and_revives_no_dead_one() {
 }
 
 #[tokio::test]
+async fn a_record_with_more_words_than_one_row_holds_is_found_by_any_of_them() {
+    let store = host(&Postgres::shared().database(), "");
+    let (lease, text) = (begun(&store).await, String::from_iter((0..9000).map(|number| format!("w{number}x\0"))));
+    store.append(lease, &titled(2, &text)).await.unwrap();
+    for (typed, found) in [("w0x w999x", 1), ("w500x", 1), ("w0x title", 0), ("nul\0title", 1)] {
+        let needle = cinnabar_session::search::Needle::parse(typed).unwrap();
+        assert_eq!(store.search(Query::default(), &needle).await.unwrap().len(), found, "{typed}");
+    }
+}
+
+#[tokio::test]
 async fn hosts_that_start_together_migrate_once_and_a_newer_schema_is_refused() {
     let (server, url) = (Postgres::shared(), Postgres::shared().database());
     let starts = (0..6).map(|_| host(&url, "")).map(|store| tokio::spawn(async move { store.join().await }));

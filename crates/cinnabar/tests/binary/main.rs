@@ -19,6 +19,7 @@ mod health;
 mod history;
 mod hooks;
 mod host;
+mod inventory;
 mod keys;
 mod leaving;
 mod local_model;
