@@ -125,7 +125,8 @@ impl PostgresStore {
             &title,
             &meta.continuable,
             &is_used,
-            &is_mended, &tab,
+            &is_mended,
+            &tab,
         ];
         Ok(!self.database().query(sql, &parameters).await?.is_empty())
     }
@@ -133,7 +134,8 @@ impl PostgresStore {
     /// Buries the runners of this machine that have ended without a word, and describes anew what any dead host held,
     /// since it may have died between an append and the description that follows.
     pub(crate) async fn settle(&self) -> Result<()> {
-        let sql = "SELECT sessions.id, fence, holder, living.pid, lead FROM sessions LEFT JOIN living ON living.id = holder
+        let sql =
+            "SELECT sessions.id, fence, holder, living.pid, lead FROM sessions LEFT JOIN living ON living.id = holder
             WHERE holder IS NOT NULL AND CASE WHEN living.id IS NULL THEN NOT is_mended ELSE machine = $1 END";
         for row in self.database().query(sql, &[&self.host.machine]).await? {
             let (fence, holder, pid): (i64, &str, Option<i32>) = (row.get(1), row.get(2), row.get(3));

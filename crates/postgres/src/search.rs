@@ -78,9 +78,11 @@ impl PostgresStore {
             FROM last JOIN sessions ON key = session WHERE {filter}
             ORDER BY at DESC, modified_at DESC, key DESC LIMIT {most} OFFSET {from}"
         );
-        let rows = self.database().query(&sql, &filter.parameters(&[&terms.join(" & "), &terms, &limit, &skip])).await?;
+        let rows =
+            self.database().query(&sql, &filter.parameters(&[&terms.join(" & "), &terms, &limit, &skip])).await?;
         let hit = |row: &Row| {
-            let (seq, record) = (row.get::<_, i64>("seq") as u64, serde_json::from_str::<Record>(row.get("record")).ok()?);
+            let (seq, record) =
+                (row.get::<_, i64>("seq") as u64, serde_json::from_str::<Record>(row.get("record")).ok()?);
             Some(Hit { summary: self.summary(row)?, seq, after: Cursor(seq), excerpt: needle.excerpt(&record)? })
         };
         Ok(rows.iter().filter_map(hit).collect())
@@ -94,7 +96,8 @@ impl PostgresStore {
         while let Some(from) = cursor {
             let (page, mut words) = (store.page_after(id, from).await?, Words::default());
             page.entries.iter().for_each(|entry| words.add(entry));
-            let (upto, Words { seqs, parts, ats, texts }) = (page.entries.last().map_or(0, |last| last.seq as i64), words);
+            let (upto, Words { seqs, parts, ats, texts }) =
+                (page.entries.last().map_or(0, |last| last.seq as i64), words);
             let bytes = texts.iter().map(String::len).sum();
             self.database().carry(bytes, PUT, &[&key, &upto, &seqs, &parts, &ats, &texts]).await?;
             cursor = page.next;

@@ -180,7 +180,8 @@ async fn a_certificate_is_believed_as_far_as_sslmode_says() {
     server.put("data/server.crt", &own.pem());
     server.put("data/server.key", &key.serialize_pem());
     server.put("data/root.crt", &issuer.pem());
-    server.put("data/pg_hba.conf", "hostssl postgres all 127.0.0.1/32 cert\nhostssl all all 127.0.0.1/32 scram-sha-256");
+    server
+        .put("data/pg_hba.conf", "hostssl postgres all 127.0.0.1/32 cert\nhostssl all all 127.0.0.1/32 scram-sha-256");
     server.configure("ssl = on\nssl_ca_file = 'root.crt'");
     server.restart();
 

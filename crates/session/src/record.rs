@@ -130,9 +130,10 @@ impl Record {
     /// The images whose blobs it needs.
     pub fn images(&self) -> Vec<&Image> {
         match self {
-            Self::Input { content, .. } | Self::Queued(Queued { work: Work::Prompt { content, .. }, .. }) => {
-                content.iter().filter_map(|part| if let Part::Image(image) = part { Some(image) } else { None }).collect()
-            }
+            Self::Input { content, .. } | Self::Queued(Queued { work: Work::Prompt { content, .. }, .. }) => content
+                .iter()
+                .filter_map(|part| if let Part::Image(image) = part { Some(image) } else { None })
+                .collect(),
             Self::ToolEnded(result) => result.images.iter().collect(),
             Self::Boundary(boundary) => boundary.kept.messages.iter().flat_map(crate::Message::images).collect(),
             _ => Vec::new(),

@@ -103,7 +103,8 @@ fn an_idle_runner_that_is_fenced_says_so_and_ends() {
 fn a_turn_waits_out_a_restart_unless_it_is_interrupted() {
     let server = Postgres::new();
     let (world, url) = on(&server, "");
-    let command = |name: &str| Reply::bash(&format!("echo >> {name}; until [ -e {name}.down ]; do sleep 0.01; done; echo ran"));
+    let command =
+        |name: &str| Reply::bash(&format!("echo >> {name}; until [ -e {name}.down ]; do sleep 0.01; done; echo ran"));
     world.server.replies([command("first"), Reply::text("done"), command("second")]);
     let mut run = world.spawn(&["--sovereign", "go"]);
     wait_for("the command", || world.has("first"));
@@ -135,7 +136,9 @@ fn input_is_acknowledged_only_once_it_is_stored_and_an_interrupt_passes_it() {
     let (server, cue) = (Postgres::new(), Arc::new(OnceLock::new()));
     let (world, url) = on(&server, "");
     let add = |host: &mut Host, id: u64, text: &str| {
-        host.send(json!({"jsonrpc": "2.0", "id": id, "method": "queue/add", "params": {"type": "prompt", "content": text}}));
+        host.send(
+            json!({"jsonrpc": "2.0", "id": id, "method": "queue/add", "params": {"type": "prompt", "content": text}}),
+        );
     };
     world.server.replies([Reply::text("unheard").after(&cue)]);
     let mut host = Host::connect(&world, &[], json!({}));

@@ -72,7 +72,8 @@ async fn announce(daemon: PathBuf, session: Named) {
 
 async fn visit(socket: Socket, gallery: Arc<Gallery>, session: Arc<Session>, hosting: Option<Arc<Hosting>>) {
     let (link, inbox) = Link::over(socket);
-    let (visitor, mut inbox) = (Visitor { link, gallery, session, hosting, selectors: Arc::default() }, Requests::new(inbox));
+    let (visitor, mut inbox) =
+        (Visitor { link, gallery, session, hosting, selectors: Arc::default() }, Requests::new(inbox));
     let pass = |incoming: Incoming| {
         if ![rpc::call::Interrupt::NAME, window::Park::NAME, window::Ping::NAME].contains(&&incoming.method[..]) {
             return Some(incoming);

@@ -81,7 +81,8 @@ impl<'a> Server<'a> {
             tokio::time::sleep(LAST_WORK).await;
             halt.cancel();
         });
-        let (halt, peer, mut lines, mut bad_lines) = (self.halt.clone(), Arc::clone(&self.peer), Requests::new(lines), 0);
+        let (halt, peer, mut lines, mut bad_lines) =
+            (self.halt.clone(), Arc::clone(&self.peer), Requests::new(lines), 0);
         while let Some(Some(line)) = halt.run_until_cancelled(lines.next()).await {
             match Message::of(line) {
                 Ok(message) => {

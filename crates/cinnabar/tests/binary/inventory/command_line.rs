@@ -75,7 +75,8 @@ fn a_kill_at_each_step_of_compressing_or_expanding_loses_nothing() {
     let world = World::new();
     saved(&world, "Packed", "The first reply.");
     let (log, whole) = (world.log(), fs::read(world.log()).unwrap());
-    let paths = [log.clone(), log.with_extension("jsonl.zst"), log.with_extension("unfinished"), log.with_file_name("")];
+    let paths =
+        [log.clone(), log.with_extension("jsonl.zst"), log.with_extension("unfinished"), log.with_file_name("")];
     let paths = Vec::from_iter(paths.iter().flat_map(|path| ["-P", path.to_str().unwrap().trim_end_matches('/')]));
     let (optimize, open) = (["sessions", "optimize"], ["run", "-c", "/cost"]);
     for args in [&optimize[..], &open] {
