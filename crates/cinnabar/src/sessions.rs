@@ -176,7 +176,8 @@ fn object(summary: &Summary) -> Value {
 async fn search(args: &Search, world: &World) -> Result<(), Refusal> {
     let needle = Needle::parse(&args.words.join(" ")).map_err(Refusal::usage)?;
     let (project, limit) = (project(!args.here, world), Some(args.limit.saturating_add(1)));
-    let mut searching = world.store.search(Query { project, tab: args.tab, limit, quick: true, ..Query::default() }, &needle);
+    let mut searching =
+        world.store.search(Query { project, tab: args.tab, limit, quick: true, ..Query::default() }, &needle);
     let mut hits = match tokio::time::timeout(QUIET, &mut searching).await {
         Ok(hits) => hits?,
         Err(_) => {
@@ -207,7 +208,10 @@ async fn search(args: &Search, world: &World) -> Result<(), Refusal> {
 }
 
 fn confirmable() -> Result<(), Refusal> {
-    io::stdin().is_terminal().then_some(()).ok_or_else(|| Refusal::usage("there is no terminal on which to confirm; add --yes"))
+    io::stdin()
+        .is_terminal()
+        .then_some(())
+        .ok_or_else(|| Refusal::usage("there is no terminal on which to confirm; add --yes"))
 }
 
 async fn delete(name: &str, confirmed: bool, world: &World) -> Result<(), Refusal> {

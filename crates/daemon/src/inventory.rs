@@ -36,7 +36,8 @@ impl Daemon {
                 let is_open_here = open.as_ref().is_some_and(|open| under(tab).matches(open));
                 *count = self.store.count(under(tab)).await?.saturating_sub(is_open_here.into());
             }
-            let first_in_use = [Tab::Chats, Tab::Other, Tab::Scheduled].into_iter().find(|tab| counts[*tab as usize] > 0);
+            let first_in_use =
+                [Tab::Chats, Tab::Other, Tab::Scheduled].into_iter().find(|tab| counts[*tab as usize] > 0);
             (sheet.tab, sheet.counts) = (tab.or(first_in_use).unwrap_or_default(), Some(counts));
             found.extend(self.store.list(under(sheet.tab)).await?.into_iter().map(|summary| (summary, None)));
             sheet.next = (found.len() == limit).then_some(skip + limit);
@@ -48,7 +49,9 @@ impl Daemon {
                 let named = self.store.list(Query { name: Some(words.to_owned()), ..query }).await?;
                 found.extend(named.into_iter().map(|summary| (summary, None)));
             }
-            found.extend(hits.into_iter().map(|hit| (hit.summary, Some(Found { excerpt: hit.excerpt, after: hit.after.0 }))));
+            found.extend(
+                hits.into_iter().map(|hit| (hit.summary, Some(Found { excerpt: hit.excerpt, after: hit.after.0 }))),
+            );
         }
         let marks = self.store.marks().await?;
         let row = |(summary, hit): (Summary, _)| Row {

@@ -29,7 +29,8 @@ pub(crate) fn in_checkout(folder: &Path) -> (PathBuf, Option<PathBuf>) {
 
 /// The worktree of this name, or for an empty name the main checkout.
 pub(crate) fn named(worktrees: &Worktrees, name: &str) -> anyhow::Result<Option<Worktree>> {
-    let found = || worktrees.all().into_iter().find(|own| own.name == name).context(format!("the worktree {name} is gone"));
+    let found =
+        || worktrees.all().into_iter().find(|own| own.name == name).context(format!("the worktree {name} is gone"));
     (!name.is_empty()).then(found).transpose()
 }
 

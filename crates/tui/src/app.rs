@@ -26,8 +26,8 @@ use crate::{
     draw,
     flows::{Flow, Ui},
     home::Home,
-    keys::{self, Act, Scope},
     inventory::Inventory,
+    keys::{self, Act, Scope},
     picker::Picker,
     welcome::Welcome,
 };

@@ -2,12 +2,12 @@
 
 use cinnabar_composer::{Input, Key};
 use cinnabar_protocol::{
-    inventory::{Found, Row, Sheet, Tab},
     SessionId, Standing,
     board::{Board, Card, Project, Rows, State},
     chat::{Event, Item, Logged},
     crew::{Crewmate, MateState},
     facts::{TodoStatus, WorkItem, WorkKind},
+    inventory::{Found, Row, Sheet, Tab},
     standing::{Ask, Choice, Question, Waiting},
 };
 use ratatui::{buffer::Buffer, layout::Rect};
@@ -161,7 +161,12 @@ fn only_a_crew_at_work_sets_a_timer() {
 
 #[test]
 fn the_manual_has_every_key() {
-    let manual = concat!(include_str!("../../../docs/chat.md"), include_str!("../../../docs/board.md"), include_str!("../../../docs/inventory.md")).to_lowercase();
+    let manual = concat!(
+        include_str!("../../../docs/chat.md"),
+        include_str!("../../../docs/board.md"),
+        include_str!("../../../docs/inventory.md")
+    )
+    .to_lowercase();
     for binding in BINDINGS {
         let label = binding.label().to_lowercase();
         assert!(label.split(", ").all(|key| manual.contains(&format!("`{key}`"))), "{label}");

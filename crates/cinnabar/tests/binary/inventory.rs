@@ -12,8 +12,8 @@ use crate::{
     crew::{agent, cast, hurry},
     screens::check,
     window::{DOWN, END, ENTER, ESC, LEFT, Window},
-    world::{World, has, kill},
     worktrees::{git, repository},
+    world::{World, has, kill},
 };
 
 const RIGHT: &str = "\x1b[C";
@@ -155,7 +155,11 @@ fn a_long_inventory_comes_in_pages_and_is_optimized_and_cleaned_up() {
     }
     let window = inventory(&world, "Newest");
     window.shows("252 sessions").until("the last page", |window| {
-        window.press(END).screen().lines().any(|row| row.starts_with(" > Oldest") && !row.ends_with(" 40d") && !row.ends_with(" 2d"))
+        window
+            .press(END)
+            .screen()
+            .lines()
+            .any(|row| row.starts_with(" > Oldest") && !row.ends_with(" 40d") && !row.ends_with(" 2d"))
     });
     window.press("x").shows("Unused for a year").send("30").shows("221 sessions would go").press(ENTER);
     assert_eq!(world.ids().len(), 252);

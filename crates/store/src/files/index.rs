@@ -7,7 +7,10 @@ use std::{collections::HashSet, fs, io, time::Duration};
 
 use cinnabar_os::file;
 use cinnabar_protocol::{SessionId, inventory::Tab};
-use cinnabar_session::{Meta, store::{Query, Summary}};
+use cinnabar_session::{
+    Meta,
+    store::{Query, Summary},
+};
 use rusqlite::{Connection, ErrorCode, params, params_from_iter};
 
 use super::{
@@ -84,7 +87,8 @@ pub struct Progress {
 pub fn changes(layout: &Layout, quick: bool, before: Progress) -> io::Result<(Progress, Vec<SessionId>)> {
     consult(layout, &Query { quick, ..Query::default() }, |index| {
         let epoch = index.db.pragma_query_value(None, "user_version", |row| row.get(0))?;
-        let (mut now, mut ids) = (if epoch == before.epoch { before } else { Progress { epoch, change: 0 } }, Vec::new());
+        let (mut now, mut ids) =
+            (if epoch == before.epoch { before } else { Progress { epoch, change: 0 } }, Vec::new());
         let mut select = index.db.prepare(
             "SELECT change, changes.top FROM changes LEFT JOIN sessions ON sessions.top = changes.top AND id = changes.top
             WHERE change > ? ORDER BY modified_ns, created_at",
@@ -210,7 +214,7 @@ impl Index<'_> {
                 bytes: row.get::<_, i64>(2)?.unsigned_abs(),
                 live: row.get(3)?,
                 lead: Some(id_at(row, 4)?).filter(|top| *top != meta.id),
- meta,
+                meta,
             })
         });
         rows?.collect()
@@ -218,7 +222,11 @@ impl Index<'_> {
 
     fn count(&self, query: &Query) -> Result<usize, Error> {
         let (conditions, values) = conditions(query);
-        let source = if query.name.is_some() || query.id.is_some() { "count(*) FROM sessions" } else { "ifnull(sum(total), 0) FROM tallies" };
+        let source = if query.name.is_some() || query.id.is_some() {
+            "count(*) FROM sessions"
+        } else {
+            "ifnull(sum(total), 0) FROM tallies"
+        };
         let sql = format!("SELECT {source} WHERE {conditions}");
         Ok(self.db.query_row(&sql, params_from_iter(values), |row| row.get::<_, u32>(0))? as usize)
     }
@@ -275,20 +283,22 @@ impl Index<'_> {
 
     fn insert(&self, summary: &Summary, modified_ns: i64) -> Result<(), Error> {
         let meta = &summary.meta;
-        self.db.prepare_cached("INSERT INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?.execute(params![
-            meta.id.to_string(),
-            summary.lead.unwrap_or(meta.id).to_string(),
-            summary.tab().name(),
-            meta.project.as_deref().unwrap_or_default(),
-            meta.title.as_deref().map(str::to_lowercase),
-            meta.continuable,
-            summary.is_used(),
-            modified_ns,
-            meta.created_at,
-            summary.bytes as i64,
-            summary.live,
-            serde_json::to_string(meta)?,
-        ])?;
+        self.db.prepare_cached("INSERT INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?.execute(
+            params![
+                meta.id.to_string(),
+                summary.lead.unwrap_or(meta.id).to_string(),
+                summary.tab().name(),
+                meta.project.as_deref().unwrap_or_default(),
+                meta.title.as_deref().map(str::to_lowercase),
+                meta.continuable,
+                summary.is_used(),
+                modified_ns,
+                meta.created_at,
+                summary.bytes as i64,
+                summary.live,
+                serde_json::to_string(meta)?,
+            ],
+        )?;
         Ok(())
     }
 }

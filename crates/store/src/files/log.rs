@@ -13,7 +13,11 @@ use cinnabar_session::{
     store::{Cursor, Page},
 };
 
-use super::{blobs::Blobs, line, packed::{self, Packed}};
+use super::{
+    blobs::Blobs,
+    line,
+    packed::{self, Packed},
+};
 use crate::BACK_BYTES;
 
 pub const NAME: &str = "session.jsonl";
@@ -44,7 +48,8 @@ pub fn in_any_form<T>(folder: &Path, look: impl Fn(&Path) -> io::Result<Option<T
 impl Log {
     pub fn for_reading(folder: &Path) -> io::Result<Self> {
         let found = in_any_form(folder, |path| {
-            let body = if path.ends_with(NAME) { Body::Plain(File::open(path)?) } else { Body::Packed(Packed::open(path)?) };
+            let body =
+                if path.ends_with(NAME) { Body::Plain(File::open(path)?) } else { Body::Packed(Packed::open(path)?) };
             Ok(Some(Self::over(body, folder)?).filter(|log| !log.is_empty()))
         });
         found?.ok_or_else(|| io::ErrorKind::NotFound.into())

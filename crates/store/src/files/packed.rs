@@ -50,7 +50,8 @@ impl Packed {
     fn stretch(&self, number: u64) -> io::Result<Ref<'_, [u8]>> {
         if self.held.borrow().0 != Some(number) {
             let (start, end) = (self.bounds[number as usize], self.bounds[number as usize + 1]);
-            let (mut frame, len) = (vec![0; (end - start) as usize], STRETCH_BYTES.min(self.len - number * STRETCH_BYTES));
+            let (mut frame, len) =
+                (vec![0; (end - start) as usize], STRETCH_BYTES.min(self.len - number * STRETCH_BYTES));
             file::read_at(&self.file, &mut frame, start)?;
             let whole = zstd::bulk::decompress(&frame, len as usize).ok().filter(|bytes| bytes.len() as u64 == len);
             self.met_damage.set(self.met_damage.get() || whole.is_none());
@@ -154,7 +155,12 @@ fn retire_packed(folder: &Path, is_damaged: bool) -> io::Result<()> {
 }
 
 /// Gives `name` what `fill` writes and the time of `old`, unless `fill` returns false.
-fn put(folder: &Path, name: &str, old: &fs::Metadata, fill: impl FnOnce(&mut File) -> io::Result<bool>) -> io::Result<bool> {
+fn put(
+    folder: &Path,
+    name: &str,
+    old: &fs::Metadata,
+    fill: impl FnOnce(&mut File) -> io::Result<bool>,
+) -> io::Result<bool> {
     let unfinished = folder.join(UNFINISHED);
     let mut new = file::private().truncate(true).open(&unfinished)?;
     let put = fill(&mut new).and_then(|is_wanted| {

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 use crate::{
     FileStore,
-    conformance::{hits, said, note, read_all, read_all_back, stored, titled, titles},
+    conformance::{hits, note, read_all, read_all_back, said, stored, titled, titles},
 };
 
 async fn closed(entries: &[Entry]) -> (TempDir, FileStore, SessionId, PathBuf) {
@@ -256,9 +256,15 @@ async fn a_search_finds_what_reading_every_log_would_after_any_history() {
                 match step {
                     0 if *last > 0 => store.delete(*id).await.unwrap(),
                     1 if *last > 0 => drop(store.optimize(*id).await.unwrap()),
-                    0..4 => found.push(std::collections::BTreeSet::from_iter(hits(store, Query::default(), &words).await)),
+                    0..4 => {
+                        found.push(std::collections::BTreeSet::from_iter(hits(store, Query::default(), &words).await))
+                    }
                     _ => {
-                        let lease = if *last == 0 { store.create(*id).await } else { store.open(*id).await.map(|opened| opened.lease) };
+                        let lease = if *last == 0 {
+                            store.create(*id).await
+                        } else {
+                            store.open(*id).await.map(|opened| opened.lease)
+                        };
                         let lease = lease.unwrap();
                         store.append(lease, &[said(*last + 1, &text)]).await.unwrap();
                         store.close(lease).await.unwrap();

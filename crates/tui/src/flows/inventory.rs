@@ -42,7 +42,8 @@ impl App {
     }
 
     fn report_freed(&mut self, verb: &str, freed: &Freed) {
-        let done = format!("{verb} {}, which freed {}.", draw::count(freed.sessions, "session"), file::size(freed.bytes));
+        let done =
+            format!("{verb} {}, which freed {}.", draw::count(freed.sessions, "session"), file::size(freed.bytes));
         match &freed.failures[..] {
             [] => self.hint(done),
             failures => {
@@ -81,7 +82,9 @@ impl Ui {
         if title.trim().is_empty() {
             return Ok(());
         }
-        self.doing("Renaming…", self.ask_daemon::<window::Rename>(&Renaming { id, title })).await.context("Not renamed")?;
+        self.doing("Renaming…", self.ask_daemon::<window::Rename>(&Renaming { id, title }))
+            .await
+            .context("Not renamed")?;
         Ok(())
     }
 
@@ -109,7 +112,9 @@ impl Ui {
             board::label(&row.card),
             row.card.id
         );
-        if self.ask_user(Dialog::of_text("Delete this session?", words).numbered(["Keep it", "Delete it"])).await == Some(1) {
+        if self.ask_user(Dialog::of_text("Delete this session?", words).numbered(["Keep it", "Delete it"])).await
+            == Some(1)
+        {
             self.delete(vec![Seen { id: row.card.id, modified_at: row.modified_at }]).await?;
         }
         Ok(())
@@ -122,7 +127,9 @@ impl Ui {
                 let freed = self.ask_daemon::<window::Delete>(&batch.to_vec()).await?;
                 (all.sessions, all.bytes) = (all.sessions + freed.sessions, all.bytes + freed.bytes);
                 all.failures.extend(freed.failures);
-                self.with(|app| app.inventory.doing = Some(format!("Deleting… {} of {}", all.sessions, sessions.len())));
+                self.with(|app| {
+                    app.inventory.doing = Some(format!("Deleting… {} of {}", all.sessions, sessions.len()))
+                });
             }
             Ok(())
         };
@@ -142,7 +149,8 @@ impl Ui {
             "This compresses the logs of the parked sessions of {name}. Nothing is lost: they can still be searched, \
              inspected and continued."
         );
-        if self.ask_user(Dialog::of_text("Optimize storage", words).numbered(["Optimize", "Not now"])).await == Some(0) {
+        if self.ask_user(Dialog::of_text("Optimize storage", words).numbered(["Optimize", "Not now"])).await == Some(0)
+        {
             let freed = self.doing("Optimizing…", self.ask_daemon::<window::Optimize>(&Within { project })).await?;
             self.with(|app| app.report_freed("Compressed", &freed));
         }
@@ -166,7 +174,8 @@ impl Ui {
             self.with(|app| app.hint(format!("None of the {what} has been unused for {age}.")));
             return Ok(());
         }
-        let (count, size) = (draw::count(doomed.len(), "session"), file::size(doomed.iter().map(|old| old.bytes).sum()));
+        let (count, size) =
+            (draw::count(doomed.len(), "session"), file::size(doomed.iter().map(|old| old.bytes).sum()));
         let line = |old: &Doomed| format!("\n{}  {}", clock::local(old.seen.modified_at), old.label);
         let words = format!(
             "Nothing is deleted yet. {count} would go for good, with {size} of logs:\n{}",
@@ -196,7 +205,8 @@ impl Ui {
             };
             let fork = async {
                 let selection = Selection { selector: sites.swap_remove(chosen).selector };
-                let window::Relaunch { launch, folder } = self.ask_runner::<window::ForkInto>(tether, &selection).await?;
+                let window::Relaunch { launch, folder } =
+                    self.ask_runner::<window::ForkInto>(tether, &selection).await?;
                 self.open_fork(Ticket { launch, folder, is_live: true, ..Ticket::default() }).await
             };
             match fork.await {

@@ -95,7 +95,9 @@ impl App {
         let count = match (inventory.words().is_empty(), inventory.is_current()) {
             (true, true) => total.map(|total| draw::count(total, "session")).unwrap_or_default(),
             (true, false) => String::new(),
-            (false, true) if inventory.next.is_some() => format!("{} or more", draw::count(inventory.rows.len(), "session")),
+            (false, true) if inventory.next.is_some() => {
+                format!("{} or more", draw::count(inventory.rows.len(), "session"))
+            }
             (false, true) => draw::count(inventory.rows.len(), "session"),
             (false, false) => "indexing and searching…".to_owned(),
         };

@@ -40,7 +40,8 @@ impl Inspector {
         let excerpt = row.hit.as_ref().map(|hit| hit.excerpt.to_lowercase()).unwrap_or_default();
         let phrases = words.split(|c: char| !c.is_alphanumeric()).chain([words]);
         let shown = phrases.filter(|phrase| excerpt.contains(&phrase.to_lowercase()));
-        let (needle, mut pager) = (shown.max_by_key(|phrase| phrase.len()).unwrap_or_default().to_owned(), Pager::default());
+        let (needle, mut pager) =
+            (shown.max_by_key(|phrase| phrase.len()).unwrap_or_default().to_owned(), Pager::default());
         pager.set_detailed(true);
         pager.set_folder(&row.card.project);
         let later = row.hit.as_ref().map(|hit| hit.after);

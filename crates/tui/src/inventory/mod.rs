@@ -144,7 +144,8 @@ impl App {
 
     pub fn rows_arrived(&mut self) {
         let inventory = &mut self.inventory;
-        if inventory.is_current() && std::mem::take(&mut inventory.opens_on_arrival) && self.screen == Screen::Inventory {
+        if inventory.is_current() && std::mem::take(&mut inventory.opens_on_arrival) && self.screen == Screen::Inventory
+        {
             self.inventory_act(Act::Open);
         }
     }
@@ -183,7 +184,9 @@ impl App {
             _ if inventory.is_finding && matches!(key, Key::Tab | Key::BackTab) => inventory.is_finding = false,
             _ if inventory.is_finding && key != Key::ShiftEnter && inventory.query.key(key) => {}
             _ if let Some(act) = keys::act(Scope::Sessions, key) => self.inventory_act(act),
-            _ if matches!(key, Key::Char(_)) => self.hint("Letters are commands here. / searches, and ? lists the keys."),
+            _ if matches!(key, Key::Char(_)) => {
+                self.hint("Letters are commands here. / searches, and ? lists the keys.")
+            }
             _ => {}
         }
     }
@@ -223,7 +226,9 @@ impl App {
             Act::CleanUp if is_searching => self.hint("A clean-up goes by tab and age. Esc ends the search."),
             Act::CleanUp => self.start(async |ui| ui.clean_up().await),
             _ if !inventory.is_current() => inventory.opens_on_arrival = act == Act::Open,
-            _ if let Some(row) = inventory.row().filter(|_| inventory.project.is_none()).cloned() => self.row_act(act, row),
+            _ if let Some(row) = inventory.row().filter(|_| inventory.project.is_none()).cloned() => {
+                self.row_act(act, row)
+            }
             _ => {}
         }
     }
@@ -237,7 +242,9 @@ impl App {
                 self.inventory.inspector = Some(Inspector::new(row, self.inventory.words()));
                 self.start(async |ui| ui.inspect().await);
             }
-            _ if row.lead.is_some() => self.hint("A child run belongs to its lead's session, and can only be inspected."),
+            _ if row.lead.is_some() => {
+                self.hint("A child run belongs to its lead's session, and can only be inspected.")
+            }
             Act::Resume => self.continue_stored(&row.card),
             Act::Fork => self.start(async move |ui| ui.fork_stored(&row.card).await),
             Act::Rename => self.inventory.renaming = Some((id, Composer::default())),

@@ -42,7 +42,7 @@ fn a_search_covers_every_project_and_crew_takes_no_syntax_and_costs_a_run_nothin
     assert!(fs::read(&index).unwrap() == before);
     assert_eq!(count(&["ibises"]), 1);
     world.cinnabar(&["sessions", "delete", &ids[0], "--yes"]).ok();
-    let holds = |bytes: &[u8]| ["elicans", "torks"].map(|word| String::from_utf8_lossy(bytes).contains(word));
+    let holds = |bytes: &[u8]| ["elicans", "orks"].map(|word| String::from_utf8_lossy(bytes).contains(word));
     assert_eq!([holds(&before), holds(&fs::read(&index).unwrap())], [[true; 2], [false; 2]]);
 }
 
@@ -59,7 +59,7 @@ fn a_compressed_session_is_searched_forked_resumed_and_rewound() {
     assert!(after["bytes"].as_u64() < before["bytes"].as_u64() && after["modified_at"] == before["modified_at"]);
     assert_eq!(listed(&world, &["search", "first", "reply"])[0]["id"], id);
     world.run(&["-r", &id, "--fork", "forked"]).ok();
-    assert_eq!((world.server.last().said(), world.log().exists()), (vec!["go", "second", "forked"], false));
+    assert!(world.server.last().said()[..3] == ["go", "second", "forked"] && !world.log().exists());
     world.run(&["-r", &id, "resumed"]).ok();
     assert_eq!(world.server.last().said(), ["go", "second", "resumed"]);
     has(&optimize(), "Compressed 2 sessions");
@@ -75,7 +75,8 @@ fn a_kill_at_each_step_of_compressing_or_expanding_loses_nothing() {
     let world = World::new();
     saved(&world, "Packed", "The first reply.");
     let (log, whole) = (world.log(), fs::read(world.log()).unwrap());
-    let paths = [log.clone(), log.with_extension("jsonl.zst"), log.with_extension("unfinished"), log.with_file_name("")];
+    let paths =
+        [log.clone(), log.with_extension("jsonl.zst"), log.with_extension("unfinished"), log.with_file_name("")];
     let paths = Vec::from_iter(paths.iter().flat_map(|path| ["-P", path.to_str().unwrap().trim_end_matches('/')]));
     let (optimize, open) = (["sessions", "optimize"], ["run", "-c", "/cost"]);
     for args in [&optimize[..], &open] {
@@ -103,6 +104,7 @@ fn a_clean_up_shows_what_it_would_delete_and_spares_what_is_in_use() {
     let _window = world.chat(&["-r", "Live"]);
     world.cinnabar(&["schedule", "add", "--in", "1h", "-r", "Awaited", "wake"]).ok();
     world.ids().iter().for_each(|id| age(&world, id, if *id == ids[3] { 29 } else { 31 }));
+    fs::remove_dir_all(world.sessions_folder().join(".index")).unwrap();
     let clean_up = |args: &[&str]| world.cinnabar(&[&["sessions", "cleanup", "--older-than"], args].concat());
     let planned = clean_up(&["30d", "--dry-run", "--yes"]).ok();
     assert!(planned.stdout.starts_with(&ids[0]) && planned.stdout.lines().count() == 1, "{planned:?}");

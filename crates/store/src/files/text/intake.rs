@@ -107,7 +107,8 @@ impl Text<'_> {
         )?;
         let mut jobs = Vec::new();
         for (top, id, project, created_at, folder, cursor) in present {
-            let log = upsert.query_row(params![top.to_string(), id.to_string(), project, created_at], |row| row.get(0))?;
+            let log =
+                upsert.query_row(params![top.to_string(), id.to_string(), project, created_at], |row| row.get(0))?;
             jobs.push(Job { log, folder, cursor });
         }
         Ok(jobs)
@@ -129,7 +130,8 @@ impl Text<'_> {
                 run = (log, record + 1);
             }
             let mut locate = self.db.prepare_cached("INSERT INTO records VALUES (?, ?, ?, ?, ?)")?;
-            let mut insert = self.db.prepare_cached(&format!("INSERT INTO words_{shard} (rowid, words) VALUES (?, ?)"))?;
+            let mut insert =
+                self.db.prepare_cached(&format!("INSERT INTO words_{shard} (rowid, words) VALUES (?, ?)"))?;
             for (start, words) in records {
                 record += 1;
                 locate.execute([record, log, start as i64, shard, run.1])?;

@@ -21,7 +21,12 @@ use cinnabar_session::{
 };
 use rusqlite::{Connection, ErrorCode};
 
-use super::{index::{Error, id_at}, layout::Layout, log::Log, survey::Survey};
+use super::{
+    index::{Error, id_at},
+    layout::Layout,
+    log::Log,
+    survey::Survey,
+};
 
 /// A change to the tables, or to what counts as a word, takes a new name.
 pub const NAME: &str = "text-1.sqlite";
@@ -176,7 +181,8 @@ impl<'a> Text<'a> {
     /// The log has the last word: it may have been damaged or removed since it was indexed.
     fn hit(&self, top: SessionId, id: SessionId, start: u64, query: &Query, needle: &Needle) -> Option<Hit> {
         let (layout, lead) = place(self.layout, top, id);
-        let summary = Some(Summary { lead, ..Survey::of(&layout, id).found?.0 }).filter(|found| query.matches(found))?;
+        let summary =
+            Some(Summary { lead, ..Survey::of(&layout, id).found?.0 }).filter(|found| query.matches(found))?;
         let (entry, after) = Log::for_reading(&layout.session(id)).and_then(|log| log.entry_at(start)).ok()??;
         Some(Hit { summary, seq: entry.seq, after: Cursor(after), excerpt: needle.excerpt(&entry.record)? })
     }
