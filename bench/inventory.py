@@ -3,8 +3,8 @@
 
 usage: bench/inventory.py BINARY --tree FOLDER
 
-The sessions' text is cut from the Rust sources under FOLDER. SESSIONS in the environment sets their number, which is 10,000,
-and each has 100 KB.
+The sessions' text is cut from the Rust sources under FOLDER. Each has 100 KB, and there are 10,000 unless
+SESSIONS in the environment says otherwise.
 """
 
 import json
@@ -81,7 +81,7 @@ def inventory(bench: Bench) -> Figures:
     cases = {
         "A page of a list": ("list", "--limit", str(HITS)),
         f"A search with {HITS} hits": ("search", "zyzzyva"),
-        "A page of a search for a word that all have": ("search", "self", "--limit", str(HITS)),
+        "A page of a search for a word that all have": ("search", "self", "--json", "--limit", str(HITS)),
     }
     with tempfile.TemporaryDirectory() as home:
         small = Bench(bench.binary, Path(home), None)

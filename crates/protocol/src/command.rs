@@ -26,7 +26,7 @@ commands! {
     Session "session" "" Runner "Show this session's id, folder and kind";
     Sessions "sessions" "" Runner "Browse and search the saved sessions";
     Resume "resume" "[ID|TITLE]" Window "Switch to another session";
-    Worktrees "worktrees" "" Window "Go on with a copy of this chat in another worktree";
+    Worktrees "worktrees" "" Window "Fork this chat into another worktree";
     Title "title" "[WORDS|auto]" Runner "Show the title, set it, or have one written";
     Rename "rename" "WORDS" Runner "Name this session";
     Clear "clear" "[here]" Runner "Park this session and start a fresh one, or clear this one";

@@ -142,6 +142,25 @@ fn a_search_opens_at_its_hit_even_before_a_clear() {
 }
 
 #[test]
+fn a_hit_in_a_result_is_shown_though_its_call_is_on_an_earlier_page() {
+    let world = World::new();
+    let calls = (0..12).fold(Reply::bash("seq 4000"), |reply, _| reply.and_bash("seq 4000"));
+    world.server.replies([calls.and_bash("echo wombat$((6*7)); seq 100")]);
+    world.run(&["--sovereign", "go"]).ok();
+    inventory(&world, "go").press("/").send("wombat42").shows("INSPECT").shows("wombat42");
+}
+
+#[test]
+fn a_new_title_shows_before_the_runner_has_answered() {
+    let world = World::new();
+    let window = world.chat(&["--title", "Before"]);
+    kill(&world.runners(), Signal::STOP);
+    window.send("/title After").until("the new title", |window| window.output().contains("]2;After"));
+    kill(&world.runners(), Signal::CONT);
+    wait_for("it to be stored", || listed(&world, &[]).iter().any(|row| row["title"] == "After"));
+}
+
+#[test]
 fn a_long_inventory_comes_in_pages_and_is_optimized_and_cleaned_up() {
     let world = World::new();
     let first = saved(&world, "Oldest", "Here.");

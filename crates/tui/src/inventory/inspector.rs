@@ -27,8 +27,8 @@ pub struct Inspector {
     later: Option<u64>,
     has_loaded: bool,
     pub is_loading: bool,
-    /// The pager can go to the hit only once it has been laid out.
-    is_at_hit: bool,
+    /// The pager can go to the hit only once it has been laid out, and shows a result only once it has the call.
+    is_placed: bool,
     pub needle: String,
     field: Option<Composer>,
     rows: u16,
@@ -45,7 +45,7 @@ impl Inspector {
         pager.set_detailed(true);
         pager.set_folder(&row.card.project);
         let later = row.hit.as_ref().map(|hit| hit.after);
-        Self { row, pager, later, has_loaded: false, is_loading: true, is_at_hit: false, needle, field: None, rows: 0 }
+        Self { row, pager, later, has_loaded: false, is_loading: true, is_placed: false, needle, field: None, rows: 0 }
     }
 
     pub fn hints(&self) -> &'static str {
@@ -83,6 +83,7 @@ impl Inspector {
 impl App {
     pub(super) fn inspector_input(&mut self, input: Input) {
         let Some(inspector) = &mut self.inventory.inspector else { return };
+        inspector.is_placed |= inspector.has_loaded && !matches!(input, Input::Focus(_));
         match (input, &mut inspector.field) {
             (Input::Paste(words), Some(field)) => picker::type_in(field, &words),
             (Input::Key(Key::Esc), Some(_)) => inspector.field = None,
@@ -134,8 +135,8 @@ impl App {
         let cursor = inspector.field.as_mut().and_then(|field| draw::composer(buf, &mut area, field, &label, ""));
         inspector.rows = area.height;
         inspector.pager.draw(area, buf, self.now);
-        if inspector.has_loaded && !std::mem::replace(&mut inspector.is_at_hit, true) {
-            inspector.pager.find(&inspector.needle, true);
+        if inspector.has_loaded && !inspector.is_placed {
+            inspector.is_placed = inspector.needle.is_empty() || inspector.pager.find(&inspector.needle, true);
             inspector.pager.draw(area, buf, self.now);
         }
         let forwards = inspector.later.is_some() && inspector.pager.is_following();
