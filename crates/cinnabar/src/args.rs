@@ -85,6 +85,16 @@ pub enum Command {
     Local(crate::local::Local),
     /// Check the setup, and say how to fix what is wrong; the exit code is 1 if there is a problem
     Health(crate::health::Health),
+    /// Print a shell's completion script
+    Completions {
+        /// The shell that is to load it
+        shell: clap_complete::Shell,
+    },
+    /// Print the man page
+    Man,
+    /// Print the licences of Cinnabar and of the data that it carries
+    #[command(alias = "licenses")]
+    Licences,
 }
 
 #[derive(Args)]

@@ -1,5 +1,6 @@
 //! The `cinnabar` command.
 
+mod about;
 mod args;
 mod console;
 mod daemon;
@@ -83,6 +84,9 @@ fn start() -> Result<u8, Refusal> {
         Some(Command::Local(args)) => block_on(local::run(args, &world)),
         Some(Command::Health(args)) => block_on(health::run(args, &world)),
         Some(Command::Roster(args)) => roster::run(&args, &world),
+        Some(Command::Completions { shell }) => about::completions(shell).map(|()| 0).map_err(Refusal::load),
+        Some(Command::Man) => about::man().map(|()| 0).map_err(Refusal::load),
+        Some(Command::Licences) => about::licences().map(|()| 0).map_err(Refusal::load),
         Some(Command::Trust(args)) => trust::run(&args, &world).map(|()| 0).map_err(Refusal::load),
     }
 }

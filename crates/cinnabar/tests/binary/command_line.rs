@@ -125,3 +125,19 @@ fn the_debug_log_goes_where_it_is_sent_and_holds_no_key() {
     let said = world.run(&["-d", "--", "go"]).ok().stderr;
     has(&world.read(said.trim().rsplit(' ').next().unwrap()), "request");
 }
+
+#[test]
+fn it_prints_completions_a_man_page_and_its_licences() {
+    let world = World::new();
+    world.write("completions", world.cinnabar(&["completions", "bash"]).ok().stdout);
+    let line = "source completions; COMP_WORDS=(cinnabar run --sov); COMP_CWORD=2; _cinnabar cinnabar --sov run; \
+                echo $COMPREPLY";
+    assert_eq!(world.program("bash", &["-c", line]).output().unwrap().stdout, b"--sovereign\n");
+    let page = world.cinnabar(&["man"]).ok().stdout;
+    for part in [".TH cinnabar 1", ".SH \"cinnabar schedule add\"", r"\-\-cron"] {
+        has(&page, part);
+    }
+    assert_eq!(page.matches(r"\-\-log\-stderr").count(), 1);
+    let licences = world.cinnabar(&["licenses"]).ok().stdout;
+    ["Apache License", "models.dev", "two-face"].into_iter().for_each(|part| has(&licences, part));
+}
