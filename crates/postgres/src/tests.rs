@@ -153,7 +153,7 @@ async fn hosts_that_start_together_migrate_once_and_a_newer_schema_is_refused() 
     for start in Vec::from_iter(starts) {
         start.await.unwrap().unwrap();
     }
-    assert_eq!(server.sql(&url, "SELECT version FROM migrations"), "1");
+    assert_eq!(server.sql(&url, "SELECT count(*) = max(version) FROM migrations"), "t");
     server.sql(&url, "INSERT INTO migrations VALUES (70)");
     assert!(failure(host(&url, "")).await.contains("its schema has version 70"));
 }
