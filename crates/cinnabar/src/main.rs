@@ -1,5 +1,6 @@
 //! The `cinnabar` command.
 
+mod about;
 mod args;
 mod console;
 mod copy;
@@ -73,6 +74,9 @@ fn start() -> Result<u8, Refusal> {
         Some(Command::Run(args)) => block_on(run::run(*args, move_here, &world)),
         Some(Command::Runner(options)) => block_on(runner::run(*options, move_here, world)),
         Some(Command::Daemon(command)) => block_on(daemon::run(command, &world)),
+        Some(Command::Sessions(args)) if sessions::wants_inventory(&args, &world) => {
+            block_on(window::run(args::Window { on_inventory: true, ..cli.window }, move_here, world))
+        }
         Some(Command::Sessions(args)) => block_on(async { sessions::run(args, &world).await.map(|()| 0) }),
         Some(Command::Services(args)) => {
             block_on(async { services::run(args, &world).await.map(|()| 0).map_err(Refusal::load) })
@@ -84,6 +88,9 @@ fn start() -> Result<u8, Refusal> {
         Some(Command::Local(args)) => block_on(local::run(args, &world)),
         Some(Command::Health(args)) => block_on(health::run(args, &world)),
         Some(Command::Roster(args)) => roster::run(&args, &world),
+        Some(Command::Completions { shell }) => about::completions(shell).map(|()| 0).map_err(Refusal::load),
+        Some(Command::Man) => about::man().map(|()| 0).map_err(Refusal::load),
+        Some(Command::Licences) => about::licences().map(|()| 0).map_err(Refusal::load),
         Some(Command::Trust(args)) => trust::run(&args, &world).map(|()| 0).map_err(Refusal::load),
     }
 }

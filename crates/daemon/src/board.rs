@@ -69,7 +69,7 @@ pub fn live_card(id: SessionId, standing: &Standing) -> Card {
     }
 }
 
-fn stored_card(Summary { meta, modified_at, bytes, live }: Summary, mark: Option<&Mark>, daemon: &Daemon) -> Card {
+fn stored_card(Summary { meta, modified_at, bytes, live, .. }: Summary, mark: Option<&Mark>, daemon: &Daemon) -> Card {
     let host = daemon.state().others.hosts.stranded.get(&meta.id).cloned();
     let (state, now) = match mark {
         // Someone holds it who has no socket here.

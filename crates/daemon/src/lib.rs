@@ -4,6 +4,7 @@ mod board;
 mod clients;
 mod elsewhere;
 mod fleet;
+mod inventory;
 mod runners;
 mod schedules;
 mod tunnels;

@@ -49,6 +49,7 @@ CREATE TABLE sessions (
     created_at bigint NOT NULL DEFAULT 0,
     project text,
     lower_title text,
+    tab text NOT NULL DEFAULT 'chats',
     continuable boolean NOT NULL DEFAULT false,
     is_used boolean NOT NULL DEFAULT false,
     -- The holder is dead, and `meta` has been brought up to the log since.
@@ -80,6 +81,24 @@ CREATE TABLE blobs (
     PRIMARY KEY (session, id)
 );
 ALTER TABLE blobs ALTER bytes SET STORAGE EXTERNAL;
+
+-- The words of each record that has any. One that needs several rows numbers them from 1, and any other has part 0.
+CREATE TABLE words (
+    session bigint NOT NULL REFERENCES sessions ON DELETE CASCADE,
+    seq bigint NOT NULL,
+    part integer NOT NULL,
+    at bigint NOT NULL,
+    words tsvector NOT NULL,
+    PRIMARY KEY (session, seq, part)
+);
+CREATE INDEX ON words USING gin (words);
+CREATE INDEX ON words (session) WHERE part > 0;
+
+-- How far `words` has got. It is apart from `sessions`, so that indexing never holds up an append.
+CREATE TABLE indexed (
+    session bigint PRIMARY KEY REFERENCES sessions ON DELETE CASCADE,
+    upto bigint NOT NULL
+);
 
 CREATE TABLE marks (
     id text COLLATE "C" PRIMARY KEY,
@@ -129,7 +148,7 @@ BEGIN
     IF _new THEN
         INSERT INTO sessions (lead, id) VALUES (_lead, _id) ON CONFLICT DO NOTHING;
     END IF;
-    SELECT * INTO own FROM sessions WHERE lead = _lead AND id = _id FOR UPDATE;
+    SELECT * INTO own FROM sessions WHERE lead = _lead AND id = _id FOR NO KEY UPDATE;
     IF _new AND own.last_seq > 0 THEN
         refusal := 'exists';
     ELSIF NOT FOUND OR (NOT _new AND own.last_seq = 0) THEN
@@ -151,7 +170,8 @@ DECLARE
     _key bigint;
     _last bigint;
 BEGIN
-    SELECT key, last_seq INTO _key, _last FROM sessions WHERE lead = _lead AND id = _id AND fence = _fence FOR UPDATE;
+    SELECT key, last_seq INTO _key, _last FROM sessions WHERE lead = _lead AND id = _id AND fence = _fence
+        FOR NO KEY UPDATE;
     IF NOT FOUND OR (_modified_at IS NULL AND _seqs[1] > _last + 1) THEN
         RETURN _last;
     END IF;

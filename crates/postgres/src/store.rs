@@ -7,7 +7,8 @@ use cinnabar_protocol::SessionId;
 use cinnabar_session::{
     BlobId, Entry, Meta, Todo,
     schedule::Schedule,
-    store::{self, Cursor, FileLease, Lease, Mark, Opened, Page, Query, Result, Store, StoreError, Summary},
+    search::Needle,
+    store::{self, Cursor, FileLease, Hit, Lease, Mark, Opened, Page, Query, Result, Store, StoreError, Summary},
 };
 use serde::{Serialize, de::DeserializeOwned};
 use tokio_postgres::Row;
@@ -51,6 +52,10 @@ impl PostgresStore {
     /// This process's row in `hosts`.
     pub fn host_id(&self) -> &str {
         &self.host.id
+    }
+
+    pub(crate) fn under(&self, lead: String) -> Self {
+        Self { host: Arc::clone(&self.host), lead }
     }
 
     pub(crate) fn database(&self) -> &Database {
@@ -154,7 +159,7 @@ impl Store for PostgresStore {
     }
 
     async fn put_blob(&self, lease: Lease, bytes: Vec<u8>) -> Result<BlobId> {
-        let sql = "WITH own AS (SELECT key FROM sessions WHERE lead = $1 AND id = $2 AND fence = $3 FOR UPDATE),
+        let sql = "WITH own AS (SELECT key FROM sessions WHERE lead = $1 AND id = $2 AND fence = $3 FOR NO KEY UPDATE),
                 put AS (INSERT INTO blobs SELECT key, $4::text, $5::bytea FROM own ON CONFLICT DO NOTHING)
             SELECT key FROM own";
         let (blob, id, fence) = (BlobId::of(&bytes), lease.id.to_string(), lease.token as i64);
@@ -176,6 +181,10 @@ impl Store for PostgresStore {
 
     async fn count(&self, query: Query) -> Result<usize> {
         self.tally(&query).await
+    }
+
+    async fn search(&self, query: Query, needle: &Needle) -> Result<Vec<Hit>> {
+        self.find(&query, needle).await
     }
 
     async fn marks(&self) -> Result<BTreeMap<SessionId, Mark>> {
@@ -232,7 +241,7 @@ impl Store for PostgresStore {
     }
 
     fn crew(&self, lead: SessionId) -> Arc<dyn Store> {
-        Arc::new(Self { host: Arc::clone(&self.host), lead: lead.to_string() })
+        Arc::new(self.under(lead.to_string()))
     }
 
     fn whereabouts(&self, _: SessionId) -> Option<String> {

@@ -22,7 +22,8 @@ use cinnabar_protocol::{
 use cinnabar_session::{
     BlobId, Entry, FORMAT, Meta, Todo,
     schedule::Schedule,
-    store::{Cursor, FileLease, Lease, Mark, Opened, Page, Query, Result, Store, StoreError, Summary},
+    search::Needle,
+    store::{Cursor, FileLease, Hit, Lease, Mark, Opened, Page, Query, Result, Store, StoreError, Summary},
 };
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned};
 pub use serve::serve;
@@ -196,11 +197,14 @@ relay! {
     read_back(id: SessionId, before: Option<Cursor>) -> Page;
     list(query: Query) -> Vec<Summary>;
     count(query: Query) -> usize;
+    search(query: Query, needle: &Needle as Needle) -> Vec<Hit>;
+    optimize(id: SessionId) -> u64;
     marks() -> BTreeMap<SessionId, Mark>;
     set_mark(id: SessionId, mark: Option<Mark>) -> ();
     schedules() -> Vec<Schedule>;
     put_schedule(schedule: &Schedule as Schedule) -> bool;
     remove_schedule(id: &str as String) -> bool;
     delete(id: SessionId) -> ();
+    delete_each(ids: &[SessionId] as Vec<SessionId>) -> Vec<Result<()>>;
     file_leases(project: &str as String) -> Vec<FileLease>;
 }
