@@ -61,6 +61,11 @@ pub enum Command {
     /// Serve one session to a program, in JSON-RPC on standard input and output
     #[command(args_override_self = true)]
     Runner(Box<Runner>),
+    /// Let windows and programs on other machines use this one's sessions
+    Serve(crate::serve::Arguments),
+    /// Open the window on the sessions of another machine
+    #[command(args_override_self = true)]
+    Connect(Box<crate::connect::Arguments>),
     /// Start or stop the daemon that hosts the chats, or see how it stands
     #[command(subcommand)]
     Daemon(crate::daemon::Command),
@@ -333,15 +338,17 @@ impl Cli {
         let error = match definition.try_get_matches_from_mut(std::env::args_os()) {
             Ok(matches) => {
                 // A flag that is passed over could be a deny rule.
-                let is_given =
-                    |arg: &&Arg| matches.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine);
-                let misplaced = definition
-                    .get_arguments()
-                    .filter(|arg| !arg.is_global_set())
-                    .filter(|arg| matches.try_contains_id(arg.get_id().as_str()).is_ok())
-                    .find(is_given);
-                if let Some((flag, command)) = misplaced.and_then(Arg::get_long).zip(matches.subcommand_name()) {
-                    return Err(Refusal::usage(format!("--{flag} comes before `{command}`; put it after")));
+                for matches in [&matches].into_iter().chain(matches.subcommand_matches("connect")) {
+                    let is_given =
+                        |arg: &&Arg| matches.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine);
+                    let misplaced = definition
+                        .get_arguments()
+                        .filter(|arg| !arg.is_global_set())
+                        .filter(|arg| matches.try_contains_id(arg.get_id().as_str()).is_ok())
+                        .find(is_given);
+                    if let Some((flag, command)) = misplaced.and_then(Arg::get_long).zip(matches.subcommand_name()) {
+                        return Err(Refusal::usage(format!("--{flag} comes before `{command}`; put it after")));
+                    }
                 }
                 return Self::from_arg_matches(&matches).map(Some).map_err(Refusal::usage);
             }

@@ -53,6 +53,8 @@ pub fn resolve(args: Options, move_here: bool) -> Result<(Launch, Option<RpcErro
         keep_saved: false,
         is_worker: false,
         is_scheduled: false,
+        is_for_program: false,
+        owner: None,
         heritage: None,
         worktree: args.worktree,
         replay_to: args.replay_to,

@@ -1,8 +1,11 @@
 //! The `cinnabar` command.
 
 mod args;
+mod attach;
+mod connect;
 mod console;
 mod daemon;
+mod desk;
 mod health;
 mod launch;
 mod local;
@@ -14,8 +17,10 @@ mod roster;
 mod run;
 mod runner;
 mod schedule;
+mod serve;
 mod services;
 mod sessions;
+mod setup;
 mod signals;
 mod trust;
 mod window;
@@ -61,7 +66,9 @@ fn main() -> ExitCode {
 }
 
 fn start() -> Result<u8, Refusal> {
-    let Some(cli) = Cli::read()? else { return Ok(0) };
+    let Some(mut cli) = Cli::read()? else { return Ok(0) };
+    // That folder is the server's.
+    let far_project = cli.project.take_if(|_| matches!(cli.command, Some(Command::Connect(_))));
     let (world, move_here) = (world(cli.project.as_deref())?, cli.project.is_some());
     logging::start(&cli.logging, &world)?;
     if local::is_to_be_offered(&cli, &world) {
@@ -71,6 +78,8 @@ fn start() -> Result<u8, Refusal> {
         None => block_on(window::run(cli.window, move_here, world)),
         Some(Command::Run(args)) => block_on(run::run(*args, move_here, &world)),
         Some(Command::Runner(options)) => block_on(runner::run(*options, move_here, world)),
+        Some(Command::Serve(args)) => block_on(serve::run(args, world)),
+        Some(Command::Connect(args)) => block_on(connect::run(*args, far_project, world)),
         Some(Command::Daemon(command)) => block_on(daemon::run(command, &world)),
         Some(Command::Sessions(args)) => block_on(async { sessions::run(args, &world).await.map(|()| 0) }),
         Some(Command::Services(args)) => {

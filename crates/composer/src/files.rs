@@ -39,6 +39,10 @@ impl Files {
         walk.build().flatten().filter_map(|entry| spell(&entry, root)).collect()
     }
 
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        self.entries.iter().map(|entry| &*entry.path)
+    }
+
     /// Whether the listing stopped at [`Self::MAX_PATHS`].
     pub fn is_capped(&self) -> bool {
         self.entries.len() == Self::MAX_PATHS

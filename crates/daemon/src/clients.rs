@@ -135,6 +135,7 @@ impl Daemon {
                 self.stop.cancel();
                 return Ok(json!(self.state().hosted().count()));
             }
+            ToDaemon::Drain(deadline) => self.drain(deadline.within).await,
             ToDaemon::Handover(executable) => return Ok(json!(self.hand_over(executable.path.into()).await?)),
             ToDaemon::Admit(admission) => return Ok(json!(self.admit(admission).await?)),
             ToDaemon::StoredHistory(stored) => {

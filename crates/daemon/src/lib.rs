@@ -2,6 +2,7 @@
 
 mod board;
 mod clients;
+mod drain;
 mod runners;
 mod schedules;
 
@@ -70,6 +71,8 @@ struct State {
     firing: HashMap<String, SessionId>,
     /// The daemon of another build takes over, so no session is parked.
     is_handing_over: bool,
+    /// It waits for the running turns, and then stops.
+    is_draining: bool,
 }
 
 impl State {

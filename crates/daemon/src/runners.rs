@@ -76,6 +76,7 @@ impl Daemon {
         // A runner that dies before it says anything gets a second try on the same id.
         for _ in 0..2 {
             anyhow::ensure!(!self.stop.is_cancelled(), "the daemon is stopping; try again");
+            anyhow::ensure!(!self.is_closing(), "the server is shutting down, and starts no session");
             let (child, is_ready) = self.spawn(&admission).await?;
             let mut child = Some(child);
             if is_ready && self.watch(id, &mut child).await {
@@ -224,11 +225,15 @@ impl Daemon {
         futures_util::future::join_all(ids.into_iter().map(|id| self.park(id, false))).await;
     }
 
-    pub(crate) async fn park_all(&self) {
-        // Runners that are still starting are waited for, and parked too.
+    pub(crate) async fn await_admissions(&self) {
         let starting: Vec<_> = self.state().turns.keys().copied().collect();
         let started = futures_util::future::join_all(starting.into_iter().map(|id| self.turn(id)));
         drop(tokio::time::timeout(PARK_PATIENCE, started).await);
+    }
+
+    pub(crate) async fn park_all(&self) {
+        // Runners that are still starting are waited for, and parked too.
+        self.await_admissions().await;
         let ids: Vec<_> = self.state().hosted().map(|(id, _)| *id).collect();
         self.park_each(ids).await;
     }

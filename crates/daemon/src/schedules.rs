@@ -58,6 +58,9 @@ impl Daemon {
     /// Does all that is due, and returns the next time that anything is.
     pub(crate) async fn look_at_schedules(self: &Arc<Self>) -> Result<Option<i64>> {
         let _alone = self.looking.lock().await;
+        if self.state().is_draining {
+            return Ok(None);
+        }
         'afresh: loop {
             let (mut all, now) = (self.store.schedules().await?, self.clock.now());
             for schedule in &mut all {
@@ -106,7 +109,7 @@ impl Daemon {
         tokio::spawn(async move {
             let sent = daemon.send_fire(&schedule, id, due).await;
             // The next daemon takes up what one that is leaving could not do.
-            if let Some(error) = sent.err().filter(|_| !daemon.stop.is_cancelled()) {
+            if let Some(error) = sent.err().filter(|_| !daemon.is_closing()) {
                 let is_gone = matches!(error.downcast_ref(), Some(StoreError::NotFound(_)));
                 let why = if is_gone { "its session has been deleted".to_owned() } else { format!("{error:#}") };
                 let failed = schedule::amend(&*daemon.store, &schedule.id, |schedule| {

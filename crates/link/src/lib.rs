@@ -1,6 +1,7 @@
 //! JSON-RPC between Cinnabar's own processes: a message a line, over a socket. Either end may call the other.
 
 pub mod daemon;
+pub mod tokens;
 
 use std::{
     collections::HashMap,
@@ -80,11 +81,11 @@ impl Link {
         Socket::connect(path).await.map(Self::over)
     }
 
-    pub fn over(socket: Socket) -> (Arc<Self>, Inbox) {
+    pub fn over(socket: impl AsyncRead + AsyncWrite + Send + 'static) -> (Arc<Self>, Inbox) {
         let (shared, (sender, inbox)) = (Arc::<Shared>::default(), mpsc::channel(32));
         let link = Arc::new(Self(Arc::clone(&shared)));
         tokio::spawn(async move {
-            let (input, output) = socket.into_split();
+            let (input, output) = tokio::io::split(socket);
             // A failed write leaves the reader to take what the other end said before it went.
             let write = async {
                 if let Err(error) = shared.write(output).await {
@@ -128,6 +129,11 @@ impl Link {
             serde_json::from_str(result.get())
                 .map_err(|error| RpcError::internal(format!("an unreadable answer: {error}")))
         }
+    }
+
+    /// The id of the latest request.
+    pub fn last_call(&self) -> u64 {
+        self.0.state().calls
     }
 
     pub fn notify(&self, method: &str, params: &impl Serialize) {

@@ -36,6 +36,11 @@ impl Clock {
         env.get("CINNABAR_TEST_CLOCK").and_then(read).unwrap_or(Self::SYSTEM)
     }
 
+    /// Another machine's, which reads `shown` now.
+    pub fn showing(shown: i64) -> Self {
+        Self { real: Self::SYSTEM.now(), shown, speed: 1 }
+    }
+
     pub fn now(self) -> i64 {
         self.shown + (Timestamp::now().as_millisecond() - self.real) * i64::from(self.speed)
     }

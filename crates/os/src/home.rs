@@ -66,6 +66,11 @@ impl Home {
         self.state.join("overflow")
     }
 
+    /// Holds the tokens and the certificate of `cinnabar serve`.
+    pub fn remote(&self) -> PathBuf {
+        self.state.join("remote")
+    }
+
     /// The one file that a session in planning mode may write.
     pub fn plan(&self, session: &str) -> PathBuf {
         self.state.join("plans").join(format!("{session}.md"))

@@ -20,6 +20,7 @@ mod scratch;
 pub mod screen;
 pub mod signal;
 pub mod socket;
+pub mod stdio;
 pub mod terminal;
 pub mod watch;
 

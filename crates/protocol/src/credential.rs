@@ -1,6 +1,8 @@
 //! How a provider's credential stands. Nothing here is secret.
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Credential {
     /// As in `provider/id`.
     pub provider: String,
@@ -19,7 +21,7 @@ pub struct Credential {
     pub default_model: Option<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Problem {
     /// Such as `ChatGPT sign-in expired`.
     pub what: String,

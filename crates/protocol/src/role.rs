@@ -16,7 +16,7 @@ pub const COLORS: [(&str, u8); 8] = [
     ("pink", 175),
 ];
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Source {
     #[default]
@@ -38,7 +38,7 @@ impl Source {
 }
 
 #[serde_with::skip_serializing_none]
-#[derive(Debug, Clone, Default, Serialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Card {
     pub name: String,
     pub description: String,
@@ -50,7 +50,7 @@ pub struct Card {
     pub disallowed_tools: Vec<String>,
     pub permission_mode: Option<Mode>,
     pub max_turns: Option<u32>,
-    pub isolation: Option<&'static str>,
+    pub isolation: Option<String>,
     pub background: bool,
     pub color: Option<String>,
     pub skills: Vec<String>,
@@ -70,6 +70,7 @@ pub struct Badge {
 }
 
 /// What to do with the role of some name.
+#[derive(Serialize, Deserialize)]
 pub enum Change {
     Create {
         start: Start,
@@ -77,7 +78,7 @@ pub enum Change {
     },
     /// An empty value takes the key out.
     Set {
-        key: &'static str,
+        key: String,
         value: String,
     },
     Prompt {
@@ -88,6 +89,7 @@ pub enum Change {
 }
 
 /// What a new role is made from.
+#[derive(Serialize, Deserialize)]
 pub enum Start {
     Description(String),
     CopyOf(String),

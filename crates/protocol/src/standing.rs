@@ -33,6 +33,8 @@ pub struct Standing {
     /// Its title, or else the first line of its first prompt.
     pub label: Option<String>,
     pub agent: Option<crate::role::Badge>,
+    /// The remote client for whom it was made.
+    pub owner: Option<String>,
     pub model: String,
     pub effort: Option<Effort>,
     pub mode: Option<Mode>,

@@ -75,6 +75,8 @@ requests! {
         "session/build" NewBuild(Empty) -> Option<Builds>;
         /// The runner closes the session and exits.
         "session/park" Park(Parking) -> Empty;
+        /// For the daemon: no turn starts from now on. The answer comes once nothing is at work.
+        "session/finish" Finish(Empty) -> Empty;
         /// For the daemon: queues that fire of a schedule, unless the session has had it.
         "schedule/fire" Fire(Firing) -> Empty;
         /// That crewmate's events follow too, from a snapshot on, in place of any other's.
@@ -113,6 +115,8 @@ requests! {
         "daemon/stay" KeepUp(Stay) -> Empty;
         /// Parks every session. The link closes when the daemon has gone. The result is how many were parked.
         "daemon/stop" Stop(Empty) -> usize;
+        /// Starts no more sessions or turns, waits for those that run, and then stops.
+        "daemon/drain" Drain(Deadline) -> Empty;
         /// A daemon of another build than this executable's leaves, and parks nothing. One that stays waits for a window.
         "daemon/handover" Handover(Executable) -> Handed;
         /// A runner has started to listen.
@@ -179,6 +183,7 @@ plain! {
         /// Otherwise the daemon still leaves once it hosts none.
         until_stopped: bool
     }
+    Deadline { within: std::time::Duration }
     Executable { path: String }
     Leaving { is_attached: bool }
     Handed { left: bool, stay: Option<Stay> }

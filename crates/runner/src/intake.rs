@@ -56,6 +56,10 @@ impl Runner {
         loop {
             // Nothing is awaited from here to the turn's start, so a rewind never finds one about to begin.
             session.checkpoints.calm().await;
+            if session.live().is_finishing {
+                // Its crew may still be at work.
+                session.halt.cancelled().await;
+            }
             if session.is_stopped() {
                 return None;
             }

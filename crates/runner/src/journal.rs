@@ -70,18 +70,23 @@ impl Journal {
         let journal = Self::over(Arc::clone(&store), opened.lease, clock, host);
         read_live(&*store, id, warnings, |entry| journal.pages().state.apply(entry)).await?;
         if journal.read(|state| state.carry.header.is_none()) {
-            journal.begin(None);
+            journal.begin(None, None);
         }
         Ok(journal)
     }
 
-    pub fn begin(&self, forked_from: Option<SessionId>) {
+    pub fn begin(&self, forked_from: Option<SessionId>, owner: Option<String>) {
         self.stage(Record::Created(Header {
             format: FORMAT,
             created_at: self.clock.now(),
             forked_from,
             descent: None,
+            owner,
         }));
+    }
+
+    pub fn owner(&self) -> Option<String> {
+        self.read(|state| state.carry.header.as_ref()?.owner.clone())
     }
 
     /// Takes over another session's context, as it is or as it was before `cut`, without writing to that session. Its

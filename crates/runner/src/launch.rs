@@ -74,6 +74,10 @@ pub struct Launch {
     pub is_worker: bool,
     /// A schedule started the runner, headless. It ends when its fire has.
     pub is_scheduled: bool,
+    /// A program has attached to it from afar, so the runner parks once it is idle and alone.
+    pub is_for_program: bool,
+    /// The remote client that asks. The gateway fills it in.
+    pub owner: Option<String>,
 }
 
 impl Launch {
@@ -93,6 +97,7 @@ impl Launch {
             restore_files: None,
             keep_saved: true,
             is_scheduled: false,
+            is_for_program: false,
             ..self.clone()
         }
     }
@@ -114,6 +119,7 @@ pub struct Heritage {
     pub config: Config,
     pub rules: SessionRules,
     pub worktree: Option<Worktree>,
+    pub owner: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

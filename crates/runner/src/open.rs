@@ -7,6 +7,7 @@ use std::{
 };
 
 use cinnabar_config::{Crew, Loader, Places, Rules, Settings, Skill};
+use cinnabar_link::tokens;
 use cinnabar_mcp::{Hub, HubOptions};
 use cinnabar_models::Catalogue;
 use cinnabar_os::{Env, Scratch, git, path};
@@ -193,8 +194,9 @@ impl Opening<'_> {
         // An unrecorded copy takes an id of its own too, since the original may be live in its temporary folder.
         let id = self.launch.session_id.unwrap_or_else(SessionId::generate);
         let journal = Journal::create(store, id, *clock, host).await?;
-        journal.begin(self.source);
-        if let Some(Heritage { config, rules, worktree }) = self.launch.heritage.clone() {
+        let inherited = self.launch.heritage.as_ref().and_then(|heritage| heritage.owner.clone());
+        journal.begin(self.source, inherited.or(self.launch.owner.clone()));
+        if let Some(Heritage { config, rules, worktree, .. }) = self.launch.heritage.clone() {
             for record in [Record::Configured(config), Record::Ruled(rules), Record::Moved(worktree)] {
                 journal.stage(record);
             }
@@ -209,6 +211,8 @@ impl Opening<'_> {
         let (launch, mut env) = (self.launch, self.world.env.clone());
         let catalogue = Catalogue::new(&env, &self.settings.compat_provider, &self.settings.models.specs);
         let secrets = catalogue.withdraw_keys(&mut env);
+        tokens::all(&self.world.home).iter().for_each(|(_, token)| secrets.add(token));
+        env.behaviour(tokens::BEHAVIOUR).iter().for_each(|(_, token)| secrets.add(token));
         let carry = journal.read(|state| state.carry.clone());
         let mut config = self.config(carry.config.as_ref(), &catalogue).await?;
         let roles = roles::load(&mut self.loader, launch, &config);
@@ -398,7 +402,7 @@ impl Opening<'_> {
             scratch: scratch.path().to_owned(),
             plan: path::resolve(&home.plan(&id.to_string())),
             readable: skill_folders.chain(overflows).collect(),
-            credentials: ["credentials", "mcp"].map(|name| path::resolve(&home.state.join(name))).into(),
+            credentials: ["credentials", "mcp", "remote", "remote/tokens"].map(|name| path::resolve(&home.state.join(name))).into(),
             protected: configs.chain(named).chain(own).map(|own| path::resolve(&own)).collect(),
         }
     }

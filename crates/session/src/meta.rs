@@ -16,6 +16,8 @@ pub struct Meta {
     /// Unix time in milliseconds.
     pub created_at: i64,
     pub forked_from: Option<SessionId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<String>,
     pub folder: Option<String>,
     pub project: Option<String>,
     /// The user's, or else the generated one.
@@ -50,6 +52,7 @@ impl Meta {
             subagent_name: descent.map(|descent| descent.role.clone()),
             created_at: header.map_or(0, |header| header.created_at),
             forked_from: header.and_then(|header| header.forked_from),
+            owner: header.and_then(|header| header.owner.clone()),
             folder: config.map(|config| config.folder.clone()),
             project: config.map(|config| config.project.clone()),
             title: carry.name().map(str::to_owned),

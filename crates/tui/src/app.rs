@@ -53,6 +53,8 @@ pub struct App {
     pub overlays: Vec<Overlay>,
     pub board: Board,
     pub has_lost_daemon: bool,
+    /// Absent where the sessions run on this machine.
+    pub server: Option<Server>,
     /// Where new sessions start, and what they start with.
     pub folder: String,
     pub survey: Survey,
@@ -77,6 +79,14 @@ pub struct App {
     pub wants_repaint: bool,
     /// The terminal is to be handed to something else, or the window is to close with this code.
     pub ending: Option<Result<Handoff, u8>>,
+}
+
+pub struct Server {
+    pub name: String,
+    /// Why it cannot be reached now.
+    pub trouble: Option<String>,
+    /// What `~` names at this terminal.
+    pub own_home: Option<PathBuf>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -255,6 +265,9 @@ impl App {
         };
         match (&self.hint, self.screen) {
             (Some((tone, words)), _) => draw::put(buf, footer, &[(words, draw::tone(*tone))]),
+            _ if let Some(Server { name, trouble: Some(why), .. }) = &self.server => {
+                draw::put(buf, footer, &[(&format!("Reconnecting to {name}: {why}"), theme::NEEDS)])
+            }
             (None, Screen::Chat) => self.draw_status(footer, buf),
             _ if self.has_lost_daemon => {
                 draw::put(buf, footer, &[("The daemon has gone. Any key starts a new one.", theme::NEEDS)])
@@ -302,7 +315,12 @@ impl App {
         let label =
             self.chat.as_ref().filter(|_| self.screen == Screen::Chat).and_then(|chat| chat.standing.label.as_deref());
         let name = label.unwrap_or(draw::folder_name(&self.survey.project));
-        draw::dotted([&draw::needing(self.board.needs.len())[..], name, "Cinnabar"])
+        draw::dotted([&draw::needing(self.board.needs.len())[..], name, self.server_name(), "Cinnabar"])
+    }
+
+    /// It is empty where there is none.
+    pub fn server_name(&self) -> &str {
+        self.server.as_ref().map_or("", |server| &server.name)
     }
 
     /// `! 2 need you` and `3 running`, either of which may be empty.

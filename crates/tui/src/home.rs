@@ -72,7 +72,7 @@ impl App {
     /// The product's name, the folder and its branch.
     pub fn draw_heading(&self, area: Rect, buf: &mut Buffer, folder: &str, right: &str) {
         let branch = self.survey.branch.as_deref().filter(|_| folder == self.folder).unwrap_or_default();
-        let place = draw::dotted([&draw::short_path(folder, self.user_home.as_deref())[..], branch]);
+        let place = draw::dotted([self.server_name(), &draw::short_path(folder, self.user_home.as_deref()), branch]);
         draw::spread(
             buf,
             area,

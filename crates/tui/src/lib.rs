@@ -22,5 +22,6 @@ mod tests;
 mod welcome;
 mod window;
 
-pub use opening::{Alert, Farewell, First, Opening, RESTART_VARIABLE, Restart, Setup, Survey};
+pub use cinnabar_composer::Files;
+pub use opening::{Sieve, Alert, Farewell, First, Opening, RESTART_VARIABLE, Restart, Setup, Survey};
 pub use window::run;

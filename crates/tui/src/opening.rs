@@ -1,8 +1,11 @@
 //! What a window is opened with, and what it leaves behind.
 
-use std::{io, path::PathBuf, rc::Rc};
+use std::{path::PathBuf, rc::Rc};
 
+use anyhow::Result;
 use async_trait::async_trait;
+use cinnabar_composer::Files;
+use cinnabar_gateway::Client;
 use cinnabar_os::{Clock, Env, socket::Sockets};
 use cinnabar_protocol::{Effort, Mode, SessionId, credential::Credential, role, window::Stay};
 use serde::{Deserialize, Serialize};
@@ -12,11 +15,17 @@ use serde_json::Value;
 pub const RESTART_VARIABLE: &str = "CINNABAR_WINDOW_RESTART";
 
 pub struct Opening {
+    /// With one, the sessions, the folders and the setup are the server's, and the next three serve only this terminal.
+    pub remote: Option<Client>,
     pub sockets: Sockets,
     /// Where the installed build is, which need not be this one any more.
     pub executable: PathBuf,
     pub env: Env,
     pub folder: String,
+    /// Of that folder.
+    pub survey: Survey,
+    /// What `~` names where the sessions run.
+    pub user_home: Option<PathBuf>,
     pub clock: Clock,
     /// The user's flags, for every session but the first. Only a runner reads them.
     pub launch: Value,
@@ -51,34 +60,41 @@ pub struct Restart {
     pub stay: Option<Stay>,
 }
 
-/// The user's configuration, which the window cannot read itself.
+/// The configuration and the files where the sessions run, which the window cannot read itself.
 #[async_trait(?Send)]
 pub trait Setup {
-    fn survey(&self, folder: &str) -> Survey;
+    async fn survey(&self, folder: &str) -> Result<Survey>;
 
     /// Approves exactly these claims, so that a file that has changed since it was shown is not approved.
-    fn trust(&self, folder: &str, claims: &[(String, String)]) -> io::Result<()>;
+    async fn trust(&self, folder: &str, claims: &[(String, String)]) -> Result<()>;
 
     /// Renews each sign-in that is past its expiry.
     async fn check_credentials(&self, folder: &str) -> Option<Vec<Credential>>;
 
-    /// What the servers on this machine offer.
+    /// What the model servers there offer.
     async fn running_models(&self, folder: &str) -> Vec<String>;
 
     /// The roles, and what is wrong with the files of others.
-    fn roles(&self, folder: &str) -> (Vec<role::Card>, Vec<String>);
+    async fn roles(&self, folder: &str) -> Result<(Vec<role::Card>, Vec<String>)>;
 
-    fn change_role(&self, folder: &str, name: &str, change: role::Change) -> anyhow::Result<()>;
+    async fn change_role(&self, folder: &str, name: &str, change: role::Change) -> Result<()>;
 
     /// Saves one of the user's settings.
-    fn prefer(&self, key: &str, value: &str) -> anyhow::Result<()>;
+    async fn prefer(&self, key: &str, value: &str) -> Result<()>;
+
+    /// For completing `@`.
+    async fn files(&self, folder: &str) -> Result<Files>;
+
+    /// Whether the build that is installed there can be run.
+    async fn build_starts(&self) -> Result<bool>;
 }
 
 /// Tells whether a text holds one of the user's keys.
 pub type Sieve = Rc<dyn Fn(&str) -> bool>;
 
 /// What a new session in some folder would start with.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Survey {
     pub project: String,
     pub branch: Option<String>,
@@ -88,6 +104,7 @@ pub struct Survey {
     /// The models that there is a key for.
     pub models: Vec<String>,
     pub credentials: Vec<Credential>,
+    #[serde(skip)]
     pub holds_key: Option<Sieve>,
     /// The path and the content of all that waits for approval.
     pub claims: Vec<(String, String)>,
@@ -102,7 +119,7 @@ pub struct Survey {
     pub trouble: Option<String>,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Alert {
     #[default]
     Bell,

@@ -141,7 +141,7 @@ fn preview(card: &Card, width: u16) -> Vec<Line<'static>> {
         ("Denied", listed(&card.disallowed_tools)),
         ("Mode", card.permission_mode.map(|mode| mode.to_string())),
         ("Steps", card.max_turns.map(|steps| steps.to_string())),
-        ("Isolation", card.isolation.map(str::to_owned)),
+        ("Isolation", card.isolation.clone()),
         ("Runs", card.background.then(|| "in the background".to_owned())),
         ("Skills", listed(&card.skills)),
         ("Starts", card.initial_prompt.clone()),

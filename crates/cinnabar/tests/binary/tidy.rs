@@ -81,6 +81,8 @@ fn the_manual_names_every_flag_and_setting() {
         "trust",
         "runner",
         "daemon",
+        "serve",
+        "connect",
         "local",
         "health",
         "services",

@@ -116,7 +116,7 @@ impl Role {
             disallowed_tools: role.denied,
             permission_mode: role.mode,
             max_turns: role.steps,
-            isolation: role.is_isolated.then_some("worktree"),
+            isolation: role.is_isolated.then(|| "worktree".to_owned()),
             background: role.in_background,
             color: role.color,
             skills: role.skills,

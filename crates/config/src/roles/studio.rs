@@ -36,7 +36,7 @@ impl Loader<'_> {
                 check(&path, &text)?;
                 file::create(&path, text.as_bytes()).with_context(|| format!("Cannot create {}", path.display()))
             }
-            Change::Set { key, value } => rewrite(own()?, |sheet| Ok(sheet.with_entry(key, value.trim()))),
+            Change::Set { key, value } => rewrite(own()?, |sheet| Ok(sheet.with_entry(&key, value.trim()))),
             Change::Prompt { was, now } => {
                 ensure!(Role::named(&roles, name)?.prompt == was, "Its prompt has changed meanwhile");
                 rewrite(own()?, |sheet| Ok(Sheet::of(&sheet.with_entry("prompt", ""))?.with_body(&now)))

@@ -105,6 +105,7 @@ impl Session {
                 created_at: clock.now(),
                 forked_from: None,
                 descent,
+                owner: self.journal.owner(),
             }));
             // With a title of its own, none is written for it.
             journal.stage(Record::Titled(mate.label().to_owned()));

@@ -73,10 +73,14 @@ async fn visit(socket: Socket, gallery: Arc<Gallery>, session: Arc<Session>, hos
     let (link, mut inbox) = Link::over(socket);
     let visitor = Visitor { link, gallery, session, hosting };
     while let Some(incoming) = inbox.recv().await {
+        if incoming.method == rpc::notification::CREDENTIALS_CHANGED {
+            visitor.session.credentials_changed();
+        }
         let Some(id) = incoming.id else { continue };
         // Input keeps its order. What may take long must not hold up an interrupt behind it.
         let is_slow = [
             window::RunCommand::NAME,
+            window::Finish::NAME,
             window::RemoveWorktree::NAME,
             window::CrewmateDiff::NAME,
             rpc::call::Leave::NAME,
@@ -115,6 +119,9 @@ impl Visitor {
             if !matches!(request, Request::Facts(_) | Request::Interrupt(_)) {
                 self.hosted()?;
             }
+            if let Request::Initialize(params) = request {
+                return Ok(json!(self.gallery.seat_program(session, &self.link, params)?));
+            }
             let is_unrecorded = matches!(request, Request::PauseGate(_));
             let answer = steer(session, id, request).await;
             if is_unrecorded {
@@ -152,6 +159,15 @@ impl Visitor {
             ToRunner::Park(parking) => {
                 self.hosting.iter().for_each(|hosting| hosting.leave_as(parking.stopped));
                 session.halt.cancel();
+                json!(Empty {})
+            }
+            ToRunner::Finish(_) => {
+                self.hosted()?;
+                session.live().is_finishing = true;
+                let mut changed = self.gallery.changed.subscribe();
+                while self.gallery.standing(&self.gallery.room()).is_some_and(|standing| standing.is_at_work()) {
+                    changed.changed().await.ok();
+                }
                 json!(Empty {})
             }
             ToRunner::Fire(firing) => {
@@ -262,7 +278,7 @@ impl Visitor {
             self.link.notify(EVENT, &Event::Standing(standing));
         }
         let (link, fell_behind) = (Arc::clone(&self.link), Arc::clone(fell_behind));
-        room.seats.push(Seat { link, is_window, views: None, is_behind: false, fell_behind });
+        room.seats.push(Seat { link, is_window, program: None, views: None, is_behind: false, fell_behind });
         self.gallery.tell(&mut room);
         self.gallery.changed.send_replace(());
         Ok(())

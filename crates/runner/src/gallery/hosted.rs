@@ -94,6 +94,7 @@ impl Hosted {
     pub async fn serve(self) {
         let Self { mut runner, gallery, hosting, retirement } = self;
         let session = Arc::clone(runner.session());
+        let is_for_program = session.given.launch.is_for_program;
         let turns = async {
             while let Some((turn, outcome)) = runner.next_turn().await {
                 gallery.emit(session.id(), Some(turn), Row::Outcome(Box::new(outcome)));
@@ -101,7 +102,7 @@ impl Hosted {
             session.halt.cancel();
         };
         let leave = async {
-            if let Some(stopped) = session.halt.run_until_cancelled(gallery.deserted(retirement)).await {
+            if let Some(stopped) = session.halt.run_until_cancelled(gallery.deserted(retirement, is_for_program)).await {
                 hosting.leave_as(stopped);
                 session.halt.cancel();
             }
@@ -123,20 +124,21 @@ impl Hosted {
 
 impl Gallery {
     /// Returns when the runner should leave by itself, with whether that is because it has stayed empty.
-    async fn deserted(&self, retirement: Option<Duration>) -> bool {
+    async fn deserted(&self, retirement: Option<Duration>, is_for_program: bool) -> bool {
         let mut changed = self.changed.subscribe();
         loop {
             let (standing, has_daemon) = {
                 let room = self.room();
                 (self.standing(&room).unwrap_or_default(), room.seats.iter().any(|seat| !seat.is_window))
             };
-            let patience = match has_daemon {
+            let is_kept = has_daemon && !is_for_program;
+            let patience = match is_kept {
                 _ if standing.windows > 0 || standing.is_busy() => None,
                 true => retirement.filter(|_| !standing.has_messages),
                 false => Some(ORPHAN_PATIENCE),
             };
             if tokio::time::timeout(patience.unwrap_or(Duration::MAX), changed.changed()).await.is_err() {
-                return has_daemon;
+                return is_kept;
             }
         }
     }

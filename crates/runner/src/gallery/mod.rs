@@ -3,6 +3,7 @@
 mod crew;
 mod door;
 pub mod hosted;
+mod program;
 mod scene;
 
 use std::{
@@ -65,6 +66,7 @@ struct Seat {
     link: Arc<Link>,
     /// Otherwise it is the daemon, which gets only the standing.
     is_window: bool,
+    program: Option<program::Program>,
     /// The crewmate whose events it gets too.
     views: Option<SessionId>,
     is_behind: bool,
@@ -147,6 +149,7 @@ impl Room {
 
     fn send(&mut self, event: &Event) {
         let is_for = |seat: &Seat| match event {
+            _ if seat.program.is_some() => false,
             Event::Standing(_) | Event::Parked => true,
             Event::Crewmate { id, .. } => seat.views == Some(*id),
             _ => seat.is_window,
@@ -178,6 +181,7 @@ impl Drop for Posted<'_> {
 impl Host for Gallery {
     fn emit(&self, session: SessionId, turn: Option<u32>, row: Row) {
         if let Some(mut room) = self.attended() {
+            self.show_programs(&mut room, &row, turn, (session, None));
             let event = room.scene.see_row(&row);
             event.iter().for_each(|event| room.send(event));
             let is_due = room.told.as_ref().is_none_or(|(_, at)| at.elapsed() > STREAM_PACE);
@@ -197,6 +201,7 @@ impl Host for Gallery {
     }
 
     fn relay(&self, session: SessionId, turn: Option<u32>, parent_call_id: &str, row: Row) {
+        self.show_programs(&mut self.room(), &row, turn, (session, Some(parent_call_id)));
         if let Some(primary) = self.primary.as_ref().filter(|primary| !row.is_partial() || primary.relays_deltas()) {
             primary.relay(session, turn, parent_call_id, row);
         }
@@ -257,10 +262,14 @@ impl Host for Gallery {
             room.asks.push((ask.clone(), sender));
             self.tell(&mut room);
         }
-        answer.await.ok().map(|answer| answer.to(&ask, request))
+        tokio::select! {
+            answer = answer => answer.ok().map(|answer| answer.to(&ask, request)),
+            answer = self.ask_programs(request) => answer,
+        }
     }
 
     fn applied(&self, change: SessionApplied) {
+        self.room().programs().for_each(|seat| seat.link.notify(cinnabar_protocol::rpc::notification::APPLIED, &change));
         self.primary.iter().for_each(|primary| primary.applied(change.clone()));
     }
 

@@ -184,6 +184,7 @@ impl Scene {
                 worktree: carry.worktree.clone(),
                 label: carry.label().map(str::to_owned),
                 agent: config.agent.map(|agent| agent.badge),
+                owner: carry.header.as_ref().and_then(|header| header.owner.clone()),
                 model: config.model,
                 effort: config.effort,
                 mode: Some(config.mode),

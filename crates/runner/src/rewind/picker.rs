@@ -134,6 +134,6 @@ impl Session {
     /// The choices that a session in this one's place starts with.
     pub(crate) fn heritage(&self) -> Heritage {
         let (rules, worktree) = self.journal.read(|state| (state.carry.rules.clone(), state.carry.worktree.clone()));
-        Heritage { config: self.config(), rules, worktree }
+        Heritage { config: self.config(), rules, worktree, owner: self.journal.owner() }
     }
 }

@@ -86,6 +86,8 @@ pub(crate) struct Live {
     /// No more input will be added.
     pub input_ended: bool,
     abandoned: bool,
+    /// The server is shutting down, so no turn starts.
+    pub is_finishing: bool,
     /// Changes that wait for the turn's end, each with the host's request that asked for it, if one did.
     changes: Vec<(Option<u64>, Change)>,
     interrupts: HashSet<String>,

@@ -84,7 +84,7 @@ async fn a_lost_blob_costs_its_record_alone() {
 
 #[tokio::test]
 async fn a_newer_log_is_refused_and_left_as_it_is() {
-    let header = Header { format: FORMAT + 1, created_at: 0, forked_from: None, descent: None };
+    let header = Header { format: FORMAT + 1, created_at: 0, forked_from: None, descent: None, owner: None };
     let (_root, store, id, log) = closed(&[Entry { seq: 1, at: 0, record: Record::Created(header) }]).await;
     assert!(matches!(store.read(id, Cursor::default()).await, Err(StoreError::Newer)));
     let body = r#""seq":1,"at":0,"record":{"from_the_future":1}}"#;

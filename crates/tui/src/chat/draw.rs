@@ -115,9 +115,10 @@ impl App {
         let agent = standing.agent.as_ref();
         let agent_style = crate::studio::role_style(agent.and_then(|agent| agent.color.as_deref()));
         let agent = agent.map(|agent| format!("{} · ", cinnabar_pager::text::fit(&agent.name, 24))).unwrap_or_default();
+        let server = dot(self.server_name().to_owned());
         let room = usize::from(area.width);
-        for (cost, engine, hints) in
-            [(&cost[..], &engine[..], hints), ("", &engine, hints), ("", "", hints), ("", "", "")]
+        for (server, cost, engine, hints) in
+            [(&server[..], &cost[..], &engine[..], hints), (&server, "", &engine, hints), (&server, "", "", hints), ("", "", "", hints), ("", "", "", "")]
         {
             let left = [
                 (&agent[..], agent_style),
@@ -125,6 +126,7 @@ impl App {
                 (engine, theme::FAINT),
                 (&context, context_style),
                 (cost, theme::FAINT),
+                (server, theme::FAINT),
             ];
             let right = [(&needs[..], theme::NEEDS.bold()), (hints, theme::FAINT)];
             if draw::width(&left) + draw::width(&right) + 2 <= room || hints.is_empty() {

@@ -52,7 +52,7 @@ impl App {
             Input::Paste(words) => {
                 (chat.typed_at, chat.crew.rail.cursor) = (self.now, None);
                 if let Err(why) =
-                    super::paste(&mut chat.composer, &words, &chat.standing.folder, self.user_home.as_deref())
+                    super::paste(&mut chat.composer, &words, &chat.standing.folder, self.user_home.as_deref(), self.server.as_ref())
                 {
                     chat.pager.say(Tone::Error, &why);
                 }

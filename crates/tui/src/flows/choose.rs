@@ -32,7 +32,10 @@ impl Ui {
     /// Shows what a repository configures, once, before a session there can use it.
     pub(super) async fn vet(&self, folder: &str) -> Result<()> {
         let (mut vetted, setup) = (self.0.vetted.lock().await, &self.opening().setup);
-        let survey = setup.survey(folder);
+        let survey = match !self.0.has_vetted.replace(true) && folder == self.opening().folder {
+            true => self.opening().survey.clone(),
+            false => setup.survey(folder).await?,
+        };
         if survey.claims.is_empty() || !vetted.insert(survey.claims.clone()) {
             return Ok(());
         }
@@ -57,8 +60,8 @@ impl Ui {
         let dialog = Dialog::new(format!("Trust {}?", draw::folder_name(&survey.project)), body);
         let dialog = dialog.option(None, "Go on without it").option(None, "Trust it, until it changes");
         if self.ask_user(dialog.unasked(self.opening().clock.now())).await == Some(1) {
-            setup.trust(folder, &survey.claims).context("Cannot save the approval")?;
-            self.survey_again();
+            setup.trust(folder, &survey.claims).await.context("Cannot save the approval")?;
+            self.survey_again().await?;
         }
         Ok(())
     }
@@ -81,7 +84,7 @@ impl Ui {
 
     async fn choose_model(&self, title: &str, now: Option<String>) -> Result<Option<String>> {
         // A login may have come from another terminal.
-        self.survey_again();
+        self.survey_again().await?;
         let models = self.quietly(|app| app.survey.models.clone());
         anyhow::ensure!(
             !models.is_empty(),
@@ -155,6 +158,8 @@ impl Ui {
             ("Title", standing.label.as_deref()),
             ("Kind", Some(if standing.kind == Kind::Oculus { "oculus" } else { "headless" })),
             ("Agent", standing.agent.as_ref().map(|agent| &agent.name[..])),
+            ("Owner", standing.owner.as_deref()),
+            ("Server", self.opening().remote.as_ref().map(|client| client.name())),
             ("Model", Some(&standing.model[..])),
             ("Folder", Some(&standing.folder[..])),
             ("Branch", worktree.map(|worktree| &worktree.branch[..])),

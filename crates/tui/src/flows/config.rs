@@ -43,7 +43,6 @@ impl Ui {
     /// The runner changes the file. Some of what is in it is the window's to act on.
     pub async fn configure(&self, tether: &Rc<Tether>, line: String) -> Result<()> {
         self.ask_runner::<RunCommand>(tether, &Line { line }).await?;
-        self.survey_again();
-        Ok(())
+        self.survey_again().await
     }
 }

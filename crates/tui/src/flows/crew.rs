@@ -124,8 +124,8 @@ impl Ui {
                 self.pick("Agents in new sessions", SWITCHES.iter().zip(before).map(entry).collect(), selected).await;
             let Some(at) = selected else { return Ok(()) };
             let (_, key) = SWITCHES[at];
-            self.opening().setup.prefer(key, &(!before[at]).to_string())?;
-            self.survey_again();
+            self.opening().setup.prefer(key, &(!before[at]).to_string()).await?;
+            self.survey_again().await?;
             ensure!(self.quietly(states) != before, "Saved, but another layer of settings decides {key} here");
         }
     }

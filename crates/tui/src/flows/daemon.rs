@@ -23,24 +23,29 @@ impl Ui {
     /// Starts a daemon if there is none.
     pub(super) async fn daemon(&self) -> Result<Arc<Link>> {
         let mut held = self.0.daemon.lock().await;
-        if let Some(link) = held.as_ref().filter(|link| !link.is_closed()) {
+        let visit = self.visit();
+        if let Some(link) = held.as_ref().filter(|link| !link.is_closed() && self.0.daemon_visit.get() == visit) {
             return Ok(Arc::clone(link));
         }
         let Opening { sockets, executable, env, stay, .. } = self.opening();
-        let reached = cinnabar_link::daemon::reach::<window::Hello>(sockets, executable, env, &Empty {}).await;
+        let reached = match self.remote_daemon() {
+            Some(linked) => Ok(linked),
+            None => cinnabar_link::daemon::reach::<window::Hello>(sockets, executable, env, &Empty {}).await,
+        };
+        self.0.daemon_visit.set(visit);
         let (link, inbox) = reached.context("Cannot start the daemon")?;
         if let Some(stay) = stay.as_ref().filter(|_| held.is_none()) {
             drop(link.call::<window::KeepUp>(stay));
         }
         self.with(|app| {
             app.has_lost_daemon = false;
-            app.start(async |ui| ui.hear_daemon(inbox).await);
+            app.start(async move |ui| ui.hear_daemon(inbox, visit).await);
         });
         drop(link.call::<window::WatchBoard>(&self.view()));
         Ok(Arc::clone(held.insert(link)))
     }
 
-    async fn hear_daemon(&self, mut inbox: Inbox) -> Result<()> {
+    async fn hear_daemon(&self, mut inbox: Inbox, visit: u32) -> Result<()> {
         let mut is_handing_over = false;
         while let Some(incoming) = inbox.recv().await {
             match &incoming.method[..] {
@@ -51,7 +56,7 @@ impl Ui {
         }
         if self.0.is_leaving.get() {
             return Ok(());
-        } else if is_handing_over {
+        } else if is_handing_over || visit != self.visit() {
             return self.daemon().await.map(drop);
         }
         self.with(|app| {
@@ -150,9 +155,8 @@ impl Ui {
     /// From here on, the board shows this project and new sessions start in it.
     pub async fn view_project(&self, path: String) -> Result<()> {
         let opening = self.opening();
-        let is_first = cinnabar_os::git::project_root(opening.folder.as_ref()).as_os_str() == &path[..];
-        let folder = if is_first { opening.folder.clone() } else { path.clone() };
-        let survey = crate::Survey { project: path, ..opening.setup.survey(&folder) };
+        let folder = if opening.survey.project == path { opening.folder.clone() } else { path.clone() };
+        let survey = crate::Survey { project: path, ..opening.setup.survey(&folder).await? };
         self.with(|app| {
             (app.folder, app.survey, app.board.rows) = (folder, survey, None);
             app.concourse.reset();

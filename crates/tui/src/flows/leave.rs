@@ -1,9 +1,10 @@
 //! Closing the window, leaving sessions to run, and moving to a newer build.
 
-use std::{process::Stdio, rc::Rc, time::Duration};
+use std::{rc::Rc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use cinnabar_composer::Key;
+use cinnabar_gateway::Client;
 use cinnabar_os::{build::Stamp, file};
 use cinnabar_protocol::{
     Kind,
@@ -13,7 +14,7 @@ use cinnabar_protocol::{
 };
 use tokio::{sync::oneshot, time::timeout};
 
-use super::Ui;
+use super::{Ui, session::Ticket};
 use crate::{Farewell, First, RESTART_VARIABLE, Restart, app::Handoff, chat::Tie, dialog::Dialog, draw};
 
 const GO_ON: &str = "Your sessions go on. `cinnabar` shows them, and `cinnabar daemon stop` parks them.";
@@ -23,6 +24,13 @@ const CLOSING_PATIENCE: Duration = Duration::from_secs(3);
 
 impl Ui {
     pub async fn quit(&self) -> Result<()> {
+        if self.is_cut_off() {
+            self.with(|app| {
+                app.remarks.push(self.go_on());
+                app.ending = Some(Err(0));
+            });
+            return Ok(());
+        }
         let asked = timeout(CLOSING_PATIENCE, self.ask_daemon::<window::AtStake>(&Empty {})).await;
         // A daemon that hangs parks nothing.
         let at_stake = asked.ok().and_then(Result::ok).unwrap_or(0);
@@ -42,11 +50,16 @@ impl Ui {
         if self.settle_worktree().await? {
             self.with(|app| {
                 let at_work = app.board.running + app.board.needs.iter().filter(|card| card.ask.is_some()).count();
-                app.remarks.extend((app.board.outlasts && at_work > 0).then(|| GO_ON.to_owned()));
+                app.remarks.extend((app.board.outlasts && at_work > 0).then(|| self.go_on()));
                 app.ending = Some(Err(0));
             });
         }
         Ok(())
+    }
+
+    fn go_on(&self) -> String {
+        let there = |client: &Client| format!("Your sessions go on at {}.", client.name());
+        self.opening().remote.as_ref().map_or(GO_ON.to_owned(), there)
     }
 
     pub(super) fn crew_at_stake(&self) -> Option<String> {
@@ -98,7 +111,7 @@ impl Ui {
     pub async fn detach(&self) -> Result<()> {
         self.ask_daemon::<window::KeepUp>(&Stay { until_stopped: false }).await?;
         self.with(|app| {
-            app.remarks.push(GO_ON.to_owned());
+            app.remarks.push(self.go_on());
             app.ending = Some(Err(0));
         });
         Ok(())
@@ -118,7 +131,10 @@ impl Ui {
     pub async fn farewell(&self) -> Farewell {
         self.start_flows();
         tokio::task::yield_now().await;
-        drop(timeout(CLOSING_PATIENCE, self.0.sending.subscribe().wait_for(|count| *count == 0)).await);
+        let patience = if self.is_cut_off() { Duration::ZERO } else { CLOSING_PATIENCE };
+        if timeout(patience, self.0.sending.subscribe().wait_for(|count| *count == 0)).await.is_err() && self.opening().remote.is_some() {
+            self.with(|app| app.remarks.push("What you sent last may not have arrived. ↑ finds it in a chat.".to_owned()));
+        }
         self.0.is_leaving.set(true);
         self.save_drafts();
         let (mut chat, remarks) = self.with(|app| (app.chat.take(), std::mem::take(&mut app.remarks)));
@@ -130,7 +146,7 @@ impl Ui {
             is_last.then_some(daemon)?.closed().await;
             Some(())
         };
-        drop(timeout(CLOSING_PATIENCE, parked).await);
+        drop(timeout(patience, parked).await);
         let last_reply = chat.as_mut().and_then(|chat| chat.pager_of(None).reply(1));
         let session = chat
             .filter(|chat| chat.standing.is_recorded && chat.has_met_runner())
@@ -170,17 +186,14 @@ impl Ui {
         Ok(())
     }
 
-    /// The runner goes first, then the daemon, and last this process becomes the new build's window.
+    /// The runner goes first, then the daemon, and last this process becomes the new build's window, unless it is remote.
     pub async fn restart(&self) -> Result<()> {
         let tether = self.chat(|chat| Rc::clone(&chat.tether))?;
         let (link, executable) = (self.runner(&tether).await?, &self.opening().executable);
         let Some(Builds { running, installed }) = link.call::<window::NewBuild>(&Empty {}).await? else {
             return self.chat(|chat| chat.pager.say(Tone::Info, "This chat is on the installed build already."));
         };
-        let mut probe = tokio::process::Command::new(executable);
-        probe.arg("--version").stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true);
-        let works =
-            timeout(INSTALL_POLL, probe.status()).await.is_ok_and(|status| status.is_ok_and(|status| status.success()));
+        let works = self.opening().setup.build_starts().await?;
         ensure!(works, "The installed build does not start, so this chat stays on {running}. Install it again.");
         let standing = self.chat(|chat| chat.standing.clone())?;
         ensure!(
@@ -211,6 +224,10 @@ impl Ui {
                 daemon.call::<window::Handover>(&Executable { path: executable.display().to_string() }).await?;
             if handed.left {
                 daemon.closed().await;
+            }
+            if self.opening().remote.is_some() {
+                tether.ticket.replace(Ticket { launch, folder, note, ..Ticket::default() });
+                return Ok(());
             }
             let first = First { id: tether.id, launch, folder, is_new: false, prompt: None, if_live: Vec::new(), note };
             let restart = Restart { first, launch: self.quietly(|app| app.launch.clone()), stay: handed.stay };

@@ -73,7 +73,7 @@ impl Ui {
 
     /// With no provider named, the user picks one.
     pub async fn logins(&self, provider: String) -> Result<()> {
-        self.survey_again();
+        self.survey_again().await?;
         let credential = if provider.is_empty() {
             let mut all = self.quietly(|app| app.survey.credentials.clone());
             let troubled = all.iter().position(|credential| credential.problem.is_some());
@@ -94,7 +94,7 @@ impl Ui {
         let entries = actions.iter().map(|(.., words)| (words.clone(), String::new())).collect();
         let chosen = if actions.len() == 1 { Some(0) } else { self.pick(label, entries, None).await };
         let Some(action) = chosen.map(|chosen| actions[chosen].1) else { return Ok(()) };
-        if self.act(action, provider).await {
+        if self.act(action, provider).await? {
             self.with(|app| match app.credential(provider) {
                 Some(now) if action != Action::LogOut => app.take_login(&now),
                 _ => app.say(Tone::Info, &format!("The stored {label} login is removed.")),
@@ -103,7 +103,7 @@ impl Ui {
         Ok(())
     }
 
-    async fn act(&self, action: Action, provider: &str) -> bool {
+    async fn act(&self, action: Action, provider: &str) -> Result<bool> {
         let words: &[&str] = match action {
             Action::SignIn => &["login", "--", provider],
             Action::Key => &["login", "--key", "--", provider],
@@ -113,7 +113,11 @@ impl Ui {
     }
 
     /// Runs one of Cinnabar's own commands on the terminal, and returns whether it has succeeded.
-    async fn lend(&self, words: &[&str]) -> bool {
+    async fn lend(&self, words: &[&str]) -> Result<bool> {
+        if let Some(client) = &self.opening().remote {
+            let words = words.iter().filter(|word| **word != "--").copied().collect::<Vec<_>>().join(" ");
+            anyhow::bail!("No key crosses the link. On {}, run: cinnabar {words}", client.name());
+        }
         let (opening, (sender, done)) = (self.opening(), oneshot::channel());
         let mut command = Command::new(&opening.executable);
         command.args(words).env_clear().envs(opening.env.iter());
@@ -122,8 +126,8 @@ impl Ui {
             app.ending = Some(Ok(Handoff::Lend(command, sender)));
         });
         let succeeded = done.await == Ok(true);
-        self.survey_again();
-        succeeded
+        self.survey_again().await?;
+        Ok(succeeded)
     }
 
     /// What the project configures may be the model that is missing.
@@ -147,25 +151,31 @@ impl Ui {
     }
 
     pub async fn take_way(&self, way: Way) -> Result<()> {
+        // The login may have been made on the server meanwhile.
+        self.survey_again().await?;
         let is_taken = match way {
+            _ if self.opening().remote.is_some() && !self.quietly(|app| app.lacks_model()) => true,
             Way::Key => {
                 let mut keyed = self.quietly(|app| app.survey.credentials.clone());
                 keyed.retain(|credential| credential.takes_key);
                 let entries = keyed.iter().map(|credential| (credential.label.clone(), String::new())).collect();
                 match self.pick("Whose key?", entries, None).await {
-                    Some(chosen) => self.act(Action::Key, &keyed[chosen].provider).await,
+                    Some(chosen) => self.act(Action::Key, &keyed[chosen].provider).await?,
                     None => false,
                 }
             }
-            Way::SignIn(provider) => self.act(Action::SignIn, &provider).await,
+            Way::SignIn(provider) => self.act(Action::SignIn, &provider).await?,
             Way::Server => {
                 let found = self.find_models().await;
                 ensure!(!found.is_empty(), "No server answers with a model. Start one, and choose this again");
                 let entries = found.iter().map(|model| (model.clone(), String::new())).collect();
                 let chosen = if found.len() == 1 { Some(0) } else { self.pick("Which model?", entries, None).await };
-                chosen.map(|chosen| self.prefer(&found[chosen])).transpose()?.is_some()
+                match chosen {
+                    Some(chosen) => self.prefer(&found[chosen]).await.map(|()| true)?,
+                    None => false,
+                }
             }
-            Way::Local => self.lend(&[LOCAL]).await && self.prefer(LOCAL).map(|()| true)?,
+            Way::Local => self.lend(&[LOCAL]).await? && self.prefer(LOCAL).await.map(|()| true)?,
         };
         if is_taken {
             ensure!(!self.quietly(|app| app.lacks_model()), "That gives no model yet. Name one with cinnabar --model");
@@ -174,9 +184,8 @@ impl Ui {
         Ok(())
     }
 
-    fn prefer(&self, model: &str) -> Result<()> {
-        self.opening().setup.prefer("engine.model", model)?;
-        self.survey_again();
-        Ok(())
+    async fn prefer(&self, model: &str) -> Result<()> {
+        self.opening().setup.prefer("engine.model", model).await?;
+        self.survey_again().await
     }
 }

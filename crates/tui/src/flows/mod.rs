@@ -7,6 +7,7 @@ mod daemon;
 mod leave;
 mod logins;
 mod read;
+mod remote;
 mod rewind;
 mod session;
 mod studio;
@@ -29,7 +30,7 @@ use tokio::sync::{Mutex, Notify};
 
 use crate::{
     Opening,
-    app::{App, Overlay, Screen},
+    app::{App, Overlay, Screen, Server},
     chat::Chat,
     dialog::Dialog,
     picker::{Entry, Picker},
@@ -55,15 +56,21 @@ struct Shared {
     /// How many lines are on their way to a runner. The window waits for them before it closes.
     sending: tokio::sync::watch::Sender<usize>,
     is_leaving: Cell<bool>,
+    /// The opening's survey is too old to approve by, once it has been used.
+    has_vetted: Cell<bool>,
+    /// The visit in which `daemon` was linked.
+    daemon_visit: Cell<u32>,
 }
 
 impl Ui {
     pub fn open(mut opening: Opening) -> Self {
         let mut app = App::default();
         (app.now, app.folder, app.survey) =
-            (opening.clock.now(), opening.folder.clone(), opening.setup.survey(&opening.folder));
+            (opening.clock.now(), opening.folder.clone(), opening.survey.clone());
         (app.launch, app.first_launch) = (opening.launch.take(), opening.first_launch.take());
-        (app.user_home, app.has_colour) = (opening.env.path("HOME"), opening.env.get("NO_COLOR").is_none());
+        (app.user_home, app.has_colour) = (opening.user_home.take(), opening.env.get("NO_COLOR").is_none());
+        let own_home = opening.env.path("HOME");
+        app.server = opening.remote.as_ref().map(|client| Server { name: client.name().to_owned(), trouble: None, own_home });
         app.history = Some(History::new(opening.history.take().filter(|_| !app.survey.keeps_no_record)));
         match opening.first.take() {
             first if app.lacks_model() && first.as_ref().is_none_or(|first| first.is_new) => {
@@ -78,9 +85,12 @@ impl Ui {
                 app.start(async move |ui| ui.vet(&folder).await);
             }
         }
-        app.start(async |ui| ui.watch_installs().await);
+        match opening.remote.clone() {
+            Some(client) => app.start(async move |ui| ui.watch_contact(&client).await),
+            None => app.start(async |ui| ui.watch_installs().await),
+        }
         app.start(async |ui| ui.check_sign_ins().await);
-        let (daemon, vetted, told_of_build, sending, is_leaving) = Default::default();
+        let (daemon, vetted, told_of_build, sending, is_leaving, has_vetted, daemon_visit) = Default::default();
         let changed = Arc::new(Notify::new());
         let wake = Arc::clone(&changed);
         cinnabar_pager::on_highlighter_ready(move || wake.notify_one());
@@ -93,6 +103,8 @@ impl Ui {
             told_of_build,
             sending,
             is_leaving,
+            has_vetted,
+            daemon_visit,
         }))
     }
 
@@ -141,11 +153,15 @@ impl Ui {
     }
 
     /// Reads the user's configuration again.
-    fn survey_again(&self) {
-        let setup = &self.opening().setup;
+    async fn survey_again(&self) -> Result<()> {
+        let folder = self.quietly(|app| app.folder.clone());
+        let survey = self.opening().setup.survey(&folder).await?;
         self.with(|app| {
-            app.survey = crate::Survey { project: app.survey.project.clone(), ..setup.survey(&app.folder) }
+            if app.folder == folder {
+                app.survey = crate::Survey { project: app.survey.project.clone(), ..survey };
+            }
         });
+        Ok(())
     }
 
     pub fn report(&self, done: Result<()>) {

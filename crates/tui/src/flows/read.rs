@@ -3,10 +3,7 @@
 use std::rc::Rc;
 
 use anyhow::{Context, Result, anyhow};
-use cinnabar_composer::{
-    Files,
-    clipboard::{self, Copied},
-};
+use cinnabar_composer::clipboard::{self, Copied};
 use cinnabar_protocol::window::{self, Earlier, Stored};
 use tokio::{sync::oneshot, task::spawn_blocking};
 
@@ -117,7 +114,7 @@ impl Ui {
 
     pub async fn list_files(&self) -> Result<()> {
         let (tether, folder) = self.chat(|chat| (Rc::clone(&chat.tether), chat.standing.folder.clone()))?;
-        let files = spawn_blocking(move || Files::list(folder.as_ref())).await?;
+        let files = self.opening().setup.files(&folder).await?;
         self.in_chat(&tether, |chat| chat.files = Some(files));
         self.with(|app| app.refresh_menu(true));
         Ok(())

@@ -26,7 +26,7 @@ use tokio::sync::Mutex;
 
 use super::Ui;
 use crate::{
-    First,
+    First, Opening,
     app::{App, Screen},
     chat::{self, Chat, Sent, Tie},
 };
@@ -83,8 +83,9 @@ impl App {
     }
 
     fn tether_of(&self, card: &Card) -> Rc<Tether> {
-        // A session keeps its own folder. This one serves if that is gone.
-        let folder = if std::path::Path::new(&card.project).is_dir() { &card.project } else { &self.folder };
+        // A session keeps its own folder. This one serves if that is gone, which on a server its gateway sees to.
+        let is_there = self.server.is_some() || std::path::Path::new(&card.project).is_dir();
+        let folder = if is_there { &card.project } else { &self.folder };
         let is_live = !matches!(card.state, State::Parked | State::Stopped | State::Crashed);
         let open = self.chat.as_ref().filter(|chat| chat.id() == card.id).map(|chat| Rc::clone(&chat.tether));
         let copy_of = (self.survey.keeps_no_record && !is_live).then_some(card.id);
@@ -278,7 +279,11 @@ impl Ui {
         if !is_live {
             self.vet(&folder).await?;
         }
-        let (executable, env) = (self.opening().executable.display().to_string(), self.opening().env.pack());
+        let (executable, env) = match self.opening() {
+            Opening { remote: None, executable, env, .. } => (executable.display().to_string(), env.pack()),
+            // The gateway fills in the server's.
+            _ => Default::default(),
+        };
         self.ask_daemon::<window::Admit>(&Admission {
             id,
             executable,
@@ -300,10 +305,10 @@ impl Ui {
         let launch = self.quietly(|app| app.launch.clone());
         tether.ticket.replace(Ticket { launch, folder: ticket.folder, newborn: ticket.newborn, ..Ticket::default() });
         let (link, inbox) =
-            Link::connect(admitted.socket.as_ref()).await.context("Cannot reach the session's runner")?;
+            self.link_to(admitted.socket).await.context("Cannot reach the session's runner")?;
         let (attached, facts) = (link.call::<window::Attach>(&Empty {}), link.call::<call::Facts>(&Empty {}));
-        let listener = Rc::downgrade(tether);
-        self.with(|app| app.start(async move |ui| ui.hear_runner(listener, inbox).await));
+        let (listener, visit) = (Rc::downgrade(tether), self.visit());
+        self.with(|app| app.start(async move |ui| ui.hear_runner(listener, inbox, visit).await));
         self.start_flows();
         attached.await?;
         let skills =
@@ -318,7 +323,7 @@ impl Ui {
         Ok(link)
     }
 
-    async fn hear_runner(&self, tether: Weak<Tether>, mut inbox: Inbox) -> Result<()> {
+    async fn hear_runner(&self, tether: Weak<Tether>, mut inbox: Inbox, visit: u32) -> Result<()> {
         let mut was_running = false;
         while let Some(incoming) = inbox.recv().await {
             let (Some(tether), Ok(event)) = (tether.upgrade(), incoming.params::<Event>()) else { continue };
@@ -334,6 +339,9 @@ impl Ui {
             }
         }
         if let Some(tether) = tether.upgrade().filter(|_| !self.0.is_leaving.get()) {
+            if visit != self.visit() && self.attach_afresh(&tether).await {
+                return Ok(());
+            }
             self.in_chat(&tether, |chat| chat.let_go(self.opening().clock.now()));
         }
         Ok(())

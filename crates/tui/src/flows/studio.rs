@@ -30,7 +30,7 @@ impl Ui {
         let project = self.chat(|chat| chat.standing.project.clone())?;
         let project = if project.is_empty() { self.quietly(|app| app.folder.clone()) } else { project };
         let mut visit = Visit { ui: self, project, shelf: Shelf::default() };
-        visit.shelf.notice = (visit.stock(None).join("\n"), theme::NEEDS);
+        visit.shelf.notice = (visit.stock(None).await?.join("\n"), theme::NEEDS);
         while let Some((selected, wish)) = visit.show(None).await {
             (visit.shelf.selected, visit.shelf.notice) = (selected, Default::default());
             if let Err(error) = visit.grant(wish).await {
@@ -43,8 +43,8 @@ impl Ui {
 
 impl Visit<'_> {
     /// Reads the roles, selects the one of that name, and returns what is wrong with their files.
-    fn stock(&mut self, name: Option<&str>) -> Vec<String> {
-        let (mut cards, warnings) = self.ui.opening().setup.roles(&self.project);
+    async fn stock(&mut self, name: Option<&str>) -> Result<Vec<String>> {
+        let (mut cards, warnings) = self.ui.opening().setup.roles(&self.project).await?;
         let home = self.ui.quietly(|app| app.user_home.clone());
         for path in cards.iter_mut().filter_map(|card| card.path.as_mut()) {
             *path = draw::short_path(path, home.as_deref());
@@ -52,7 +52,7 @@ impl Visit<'_> {
         let nearest = self.shelf.selected.min(cards.len().saturating_sub(1));
         self.shelf.selected = cards.iter().position(|card| Some(&card.name[..]) == name).unwrap_or(nearest);
         self.shelf.cards = cards;
-        warnings
+        Ok(warnings)
     }
 
     async fn show(&self, question: Option<(&str, &str)>) -> Option<(usize, Wish)> {
@@ -82,17 +82,18 @@ impl Visit<'_> {
             }
             Wish::Typed(_) => None,
         };
-        change.map_or(Ok(()), |change| self.apply(name, change))
+        let Some(change) = change else { return Ok(()) };
+        self.apply(name, change).await
     }
 
-    fn apply(&mut self, name: &str, change: Change) -> Result<()> {
+    async fn apply(&mut self, name: &str, change: Change) -> Result<()> {
         let receipt = match change {
             Change::Create { .. } => format!("{name} is made. e edits its prompt, and ↵ changes the rest."),
             Change::Delete => format!("{name} is deleted."),
             Change::Set { .. } | Change::Prompt { .. } => "Saved. Sessions have it from their next turn.".to_owned(),
         };
-        let changed = self.ui.opening().setup.change_role(&self.project, name, change);
-        self.stock(Some(name));
+        let changed = self.ui.opening().setup.change_role(&self.project, name, change).await;
+        self.stock(Some(name)).await?;
         changed.map(|()| self.shelf.notice = (receipt, theme::GOOD))
     }
 
@@ -112,7 +113,7 @@ impl Visit<'_> {
                     Start::Description(description.clone())
                 }
             };
-            match self.apply(&name, Change::Create { start, in_project: place == 0 }) {
+            match self.apply(&name, Change::Create { start, in_project: place == 0 }).await {
                 Ok(()) => break,
                 Err(error) => self.shelf.notice = (format!("{error:#}."), theme::BAD),
             }
@@ -126,7 +127,7 @@ impl Visit<'_> {
             ("model", card.model.clone()),
             ("effort", card.effort.map(|effort| effort.to_string())),
             ("tools", card.tools.as_ref().map(|tools| tools.join(", "))),
-            ("isolation", card.isolation.map(str::to_owned)),
+            ("isolation", card.isolation.clone()),
             ("color", card.color.clone()),
         ];
         let entries = keys.iter().map(|(key, now)| (key.to_string(), now.clone().unwrap_or("not set".to_owned())));
@@ -143,12 +144,12 @@ impl Visit<'_> {
                     .ask(label, &now)
                     .await
                     .filter(|value| *value != now)
-                    .map(|value| Change::Set { key, value });
+                    .map(|value| Change::Set { key: key.to_owned(), value });
             }
         };
         let options = Vec::from_iter(choices.into_iter().chain([UNSET.to_owned()]).map(|choice| (choice, "")));
         let value = self.ui.choose(&format!("{} · {key}", card.name), &options, now).await?;
-        Some(Change::Set { key, value: if value == UNSET { String::new() } else { value } })
+        Some(Change::Set { key: key.to_owned(), value: if value == UNSET { String::new() } else { value } })
     }
 
     async fn edit_prompt(&mut self, Card { name, prompt: was, .. }: Card) -> Result<()> {
@@ -159,7 +160,7 @@ impl Visit<'_> {
         if now.trim() == was {
             return Ok(());
         }
-        self.apply(&name, Change::Prompt { was, now: now.clone() }).or_else(|error| {
+        self.apply(&name, Change::Prompt { was, now: now.clone() }).await.or_else(|error| {
             let (mut file, path) = tempfile::Builder::new().prefix("cinnabar-").suffix(".md").tempfile()?.keep()?;
             file.write_all(now.as_bytes())?;
             Err(error.context(format!("Your text is kept in {}", path.display())))
