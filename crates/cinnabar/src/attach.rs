@@ -3,7 +3,10 @@
 use anyhow::{Context, Result, bail, ensure};
 use cinnabar_gateway::{Client, Contact, Target};
 use cinnabar_os::stdio;
-use cinnabar_protocol::{method::Empty, window::{Admission, Admit, Hello, KeepUp, Line, RunCommand, Stay}};
+use cinnabar_protocol::{
+    method::Empty,
+    window::{Admission, Admit, Hello, KeepUp, Line, RunCommand, Stay},
+};
 use cinnabar_tui::First;
 use tokio::io::copy;
 
@@ -37,7 +40,11 @@ pub async fn run(client: &Client, opened: Opened) -> Result<()> {
         refused = follow(client) => refused,
     };
     written.await;
-    ensure!(client.visit() == visit, "{} has ended this link, so rows may be missing; attach to {id} again", client.name());
+    ensure!(
+        client.visit() == visit,
+        "{} has ended this link, so rows may be missing; attach to {id} again",
+        client.name()
+    );
     ended
 }
 

@@ -98,12 +98,16 @@ impl Way {
         let Self { token_file, fingerprint, ca, ssh, remote_binary } = self;
         let patience = patience(env)?;
         if let Some(name) = address.strip_prefix("ssh://").map(|name| name.trim_end_matches('/')) {
-            ensure!(!name.is_empty() && !name.contains('/'), "give ssh://[USER@]HOST[:PORT], and a folder with --project");
+            ensure!(
+                !name.is_empty() && !name.contains('/'),
+                "give ssh://[USER@]HOST[:PORT], and a folder with --project"
+            );
             ensure!(
                 token_file.is_none() && fingerprint.is_none() && ca.is_none(),
                 "ssh checks both ends itself, so leave out --token-file, --fingerprint and --ca"
             );
-            let (program, binary) = (ssh.unwrap_or("ssh".to_owned()).into(), remote_binary.unwrap_or("cinnabar".to_owned()));
+            let (program, binary) =
+                (ssh.unwrap_or("ssh".to_owned()).into(), remote_binary.unwrap_or("cinnabar".to_owned()));
             let binary = binary.strip_prefix("~/").map_or(quoted(&binary), |rest| format!("~/{}", quoted(rest)));
             let route = Route::Ssh { program, destination: format!("ssh://{name}"), binary };
             return Ok(Dial { name: name.to_owned(), route, patience });

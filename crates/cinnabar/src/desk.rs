@@ -102,7 +102,13 @@ struct Clerk {
 impl Clerk {
     fn setup(&self, launch: Launch) -> Configuration {
         let World { home, env, clock, .. } = &self.world;
-        Configuration { home: home.clone(), env: env.clone(), clock: *clock, launch, executable: self.executable.clone() }
+        Configuration {
+            home: home.clone(),
+            env: env.clone(),
+            clock: *clock,
+            launch,
+            executable: self.executable.clone(),
+        }
     }
 
     async fn answer(&self, Request { launch, errand }: Request) -> Result<Value, RpcError> {
@@ -119,7 +125,9 @@ impl Clerk {
             Errand::CheckCredentials(folder) => Ok(json!(setup.check_credentials(&folder).await)),
             Errand::RunningModels(folder) => Ok(json!(setup.running_models(&folder).await)),
             Errand::Roles(folder) => setup.roles(&folder).await.map(|roles| json!(roles)),
-            Errand::ChangeRole(folder, name, change) => setup.change_role(&folder, &name, change).await.map(|()| Value::Null),
+            Errand::ChangeRole(folder, name, change) => {
+                setup.change_role(&folder, &name, change).await.map(|()| Value::Null)
+            }
             Errand::Prefer(key, value) => setup.prefer(&key, &value).await.map(|()| Value::Null),
             Errand::Files(folder) => setup.files(&folder).await.map(|files| {
                 let mut bytes = 0;
@@ -136,7 +144,8 @@ impl Clerk {
 
     async fn open(&self, mut launch: Launch, Wish { project, chat, prompt }: Wish) -> Result<Opened, Refusal> {
         let (world, user_home) = (&self.world, self.world.home.user.clone());
-        let find = |typed: &Path| launch::folder(&path::expand(&typed.to_string_lossy(), &world.folder, user_home.as_deref()));
+        let find =
+            |typed: &Path| launch::folder(&path::expand(&typed.to_string_lossy(), &world.folder, user_home.as_deref()));
         let folder = project.as_deref().map_or(Ok(world.folder.clone()), find)?;
         launch.extensions = launch.extensions.iter().map(|typed| find(typed)).collect::<Result<_, _>>()?;
         let first = window::first(&launch, chat, prompt, &folder, world).await?;
@@ -157,7 +166,12 @@ pub struct Desk {
 
 impl Desk {
     /// Connects, too: the request goes with the greeting.
-    pub async fn open(client: &Client, launch: Launch, wish: Wish, holds_key: Sieve) -> Result<(Self, Opened), Refusal> {
+    pub async fn open(
+        client: &Client,
+        launch: Launch,
+        wish: Wish,
+        holds_key: Sieve,
+    ) -> Result<(Self, Opened), Refusal> {
         let mut desk = Self { client: client.clone(), link: RefCell::default(), launch, holds_key };
         let answer = desk.send(Errand::Open(wish));
         client.reached().await.map_err(Refusal::load)?;

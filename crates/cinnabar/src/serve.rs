@@ -73,7 +73,8 @@ pub async fn run(args: Arguments, mut world: World) -> Result<u8, Refusal> {
         let (executable, sockets) = (build::installed(&world.env)?, Sockets::open(&world.home, &world.env)?);
         let (home, env, folder) = (world.home.clone(), world.env.clone(), world.folder.clone());
         let login = format!("ssh:{}", env.get("USER").or(env.get("LOGNAME")).unwrap_or("unknown"));
-        let (gateway, desks) = Gateway::new(Host { home, sockets, executable: executable.clone(), env, folder }, console::say);
+        let (gateway, desks) =
+            Gateway::new(Host { home, sockets, executable: executable.clone(), env, folder }, console::say);
         spawn_local(desk::attend(desks, world, executable));
         match &args.listen {
             Some(address) => listen(&gateway, address, &args).await,
@@ -81,7 +82,8 @@ pub async fn run(args: Arguments, mut world: World) -> Result<u8, Refusal> {
                 let (socket, written) = stdio::as_socket()?;
                 gateway.serve_login(&login, socket).await?;
                 // The login may be cut, and take nothing more.
-                Ok(timeout(PAUSE, written).await.unwrap_or_default())
+                drop(timeout(PAUSE, written).await);
+                Ok(())
             }
         }
     };
@@ -89,11 +91,15 @@ pub async fn run(args: Arguments, mut world: World) -> Result<u8, Refusal> {
 }
 
 fn add_token(home: &Home, name: &str) -> Result<PathBuf> {
-    ensure!(tokens::is_name(name), "a token's name has up to 64 letters, digits and - _ . @, from a letter or digit on");
+    ensure!(
+        tokens::is_name(name),
+        "a token's name has up to 64 letters, digits and - _ . @, from a letter or digit on"
+    );
     let (folder, token) = (tokens::folder(home), cinnabar_gateway::new_token()?);
     let path = folder.join(name);
     ensure!(!path.exists(), "{} exists already; remove it first, to replace that token", path.display());
-    let written = file::create_private_dir(&folder).and_then(|()| file::put_private(&path, format!("{token}\n").as_bytes()));
+    let written =
+        file::create_private_dir(&folder).and_then(|()| file::put_private(&path, format!("{token}\n").as_bytes()));
     written.with_context(|| format!("cannot write {}", path.display()))?;
     Ok(path)
 }
@@ -177,5 +183,8 @@ fn instructions(address: SocketAddr, pin: Option<String>, token: &Path, folder: 
 
 fn host_name() -> String {
     let printed = Command::new("uname").arg("-n").output().map(|output| output.stdout).unwrap_or_default();
-    String::from_utf8(printed).ok().filter(|name| !name.is_empty()).map_or("HOST".to_owned(), |name| name.trim().to_owned())
+    String::from_utf8(printed)
+        .ok()
+        .filter(|name| !name.is_empty())
+        .map_or("HOST".to_owned(), |name| name.trim().to_owned())
 }

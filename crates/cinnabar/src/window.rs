@@ -111,7 +111,13 @@ pub fn fixed_at_start(launch: &Launch) -> Option<&'static str> {
 }
 
 /// The session that the flags name. What they cannot mean is refused before the screen is taken over.
-pub async fn first(launch: &Launch, chat: bool, prompt: Option<String>, folder: &Path, world: &World) -> Result<Option<First>, Refusal> {
+pub async fn first(
+    launch: &Launch,
+    chat: bool,
+    prompt: Option<String>,
+    folder: &Path,
+    world: &World,
+) -> Result<Option<First>, Refusal> {
     launch.worktree.as_deref().map(cinnabar_runner::check_worktree_name).transpose()?;
     let source = cinnabar_runner::source(&*world.store, &launch.start, folder).await?;
     if let Some(name) = launch.agent.as_ref().filter(|_| source.is_none()) {

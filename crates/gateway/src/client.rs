@@ -141,7 +141,9 @@ impl Client {
         let limit = if may_ask { Duration::MAX } else { DIAL_PATIENCE };
         let (wire, ssh) = timeout(limit, route.connect(may_ask)).await.map_err(|_| unanswered())??;
         match (self.carry(wire, stay, limit).await, ssh) {
-            (Err(Failure::Cut(why)), Some(ssh)) if !self.is_up() => Err(Failure::Cut(ssh.complaint().await.unwrap_or(why))),
+            (Err(Failure::Cut(why)), Some(ssh)) if !self.is_up() => {
+                Err(Failure::Cut(ssh.complaint().await.unwrap_or(why)))
+            }
             (ended, _) => ended,
         }
     }
@@ -166,7 +168,7 @@ impl Client {
         let listen = async {
             let mut input = BufReader::new(input);
             match timeout(limit, welcome(&mut input)).await.map_err(|_| unanswered())?? {
-                Welcome::Welcome => stay.is_welcomed = true,
+                Welcome::Taken => stay.is_welcomed = true,
                 Welcome::Forgotten => return Ok("the server has restarted, or has given this link up".to_owned()),
                 Welcome::Refused(why) => return Err(Failure::Refused(why)),
                 Welcome::Unavailable(why) => return Err(Failure::Cut(why)),
@@ -189,7 +191,8 @@ async fn welcome(input: &mut (impl AsyncBufRead + Unpin)) -> io::Result<Welcome>
     let stranger = || io::Error::other("what answers there is not `cinnabar serve`");
     for strays in 0..STRAY_LINES {
         let line = greeting::read_line(input, MAX_BYTES).await;
-        let line = line.map_err(|error| if strays > 0 || error.kind() == ErrorKind::FileTooLarge { stranger() } else { error })?;
+        let line = line
+            .map_err(|error| if strays > 0 || error.kind() == ErrorKind::FileTooLarge { stranger() } else { error })?;
         // What was printed before may lack its line's end.
         let mut starts = (0..line.len()).filter(|at| line[*at] == b'{');
         if let Some(welcome) = starts.find_map(|at| serde_json::from_slice(&line[at..]).ok()) {

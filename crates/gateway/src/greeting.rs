@@ -42,7 +42,7 @@ pub struct Greeting {
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "cinnabar", content = "why", rename_all = "snake_case")]
 pub enum Welcome {
-    Welcome,
+    Taken,
     /// The visit is over, so the client must start another.
     Forgotten,
     /// It is no use to try again as it is.
@@ -83,13 +83,16 @@ pub async fn write_line(output: &mut (impl AsyncWrite + Unpin), message: &impl S
 impl Greeting {
     /// The error is for the client. It never quotes the line, which may hold a token.
     pub async fn read(wire: &mut Wire) -> Result<Self, String> {
-        let line = read_line(wire, MAX_BYTES).await.map_err(|error| format!("the greeting failed: {}", cause(&error)))?;
+        let line =
+            read_line(wire, MAX_BYTES).await.map_err(|error| format!("the greeting failed: {}", cause(&error)))?;
         let fields: serde_json::Value = serde_json::from_slice(&line).unwrap_or_default();
         match fields["protocol"].as_u64() {
             Some(theirs) if theirs != u64::from(PROTOCOL) => {
                 Err(format!("the server speaks protocol {PROTOCOL}, not {theirs}; install the same version on both"))
             }
-            _ => serde_json::from_value(fields).map_err(|_| "that is not the greeting of `cinnabar connect`".to_owned()),
+            _ => {
+                serde_json::from_value(fields).map_err(|_| "that is not the greeting of `cinnabar connect`".to_owned())
+            }
         }
     }
 

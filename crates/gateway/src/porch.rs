@@ -138,7 +138,9 @@ impl Gateway {
         match &path[..] {
             "/healthz" => Answer::text(200, "ok\n"),
             "/readyz" if self.draining.is_cancelled() => Answer::text(503, "draining\n"),
-            "/readyz" if timeout(STORE_PATIENCE, self.store_answers()).await == Ok(true) => Answer::text(200, "ready\n"),
+            "/readyz" if timeout(STORE_PATIENCE, self.store_answers()).await == Ok(true) => {
+                Answer::text(200, "ready\n")
+            }
             "/readyz" => Answer::text(503, "the store does not answer\n"),
             _ => Answer::text(404, "there are /healthz and /readyz; the rest is for `cinnabar connect`\n"),
         }

@@ -100,7 +100,9 @@ impl Relay {
                     Err(error) => Err(error),
                 },
                 Ok(Target::Runner(_)) => return refuse(channel, "no admission has named that socket").await,
-                Err(_) => return refuse(channel, "the server has no such channel; install the same version on both").await,
+                Err(_) => {
+                    return refuse(channel, "the server has no such channel; install the same version on both").await;
+                }
             };
             if let Err(error) = ended {
                 tracing::debug!(%error, "a channel has ended");

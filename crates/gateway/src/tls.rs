@@ -37,7 +37,8 @@ fn read(path: &Path) -> Result<String> {
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let all: Vec<_> = CertificateDer::pem_slice_iter(read(path)?.as_bytes()).collect::<Result<_, _>>().unwrap_or_default();
+    let all: Vec<_> =
+        CertificateDer::pem_slice_iter(read(path)?.as_bytes()).collect::<Result<_, _>>().unwrap_or_default();
     ensure!(!all.is_empty(), "{} holds no certificate in PEM form", path.display());
     Ok(all)
 }
@@ -77,7 +78,8 @@ pub struct Identity {
 impl Identity {
     pub fn read(chain: &Path, key: &Path) -> Result<Self> {
         let (chain, secret) = (certificates(chain)?, PrivateKeyDer::from_pem_slice(read(key)?.as_bytes()).ok());
-        let secret = secret.with_context(|| format!("{} holds no unencrypted private key in PEM form", key.display()))?;
+        let secret =
+            secret.with_context(|| format!("{} holds no unencrypted private key in PEM form", key.display()))?;
         let fingerprint = Fingerprint::of(&chain[0]);
         let config = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
         let config = config.with_no_client_auth().with_single_cert(chain, secret);
@@ -120,7 +122,9 @@ impl Trust {
                 rustls_platform_verifier::Verifier::new(provider())
                     .context("this machine has no root certificates; give --fingerprint or --ca")?,
             ),
-            Self::Authority(roots) => WebPkiServerVerifier::builder_with_provider(Arc::clone(roots), provider()).build()?,
+            Self::Authority(roots) => {
+                WebPkiServerVerifier::builder_with_provider(Arc::clone(roots), provider()).build()?
+            }
             Self::Pinned(fingerprint) => Arc::new(Pin(fingerprint.clone(), provider())),
         };
         let config = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
@@ -129,7 +133,10 @@ impl Trust {
 
     pub(crate) fn distrust(&self, why: &CertificateError) -> String {
         match self {
-            Self::Pinned(_) => "its certificate is not the one that --fingerprint names; compare what `cinnabar serve` printed".to_owned(),
+            Self::Pinned(_) => {
+                "its certificate is not the one that --fingerprint names; compare what `cinnabar serve` printed"
+                    .to_owned()
+            }
             _ => format!(
                 "its certificate is not trusted ({why}); give the --fingerprint that `cinnabar serve` printed, or the right --ca"
             ),

@@ -218,7 +218,8 @@ impl Tunnel {
             let Frame { kind, number, channel, body } = Frame::next(&mut input, patience).await?;
             let share = Arc::clone(&self.untaken).acquire_many_owned((HEAD_BYTES + body.len()) as u32).await.ok();
             // Nothing is awaited from here on, so a frame is either taken whole or not heard.
-            let (heard, channels) = Some(self.state()).map(|state| (state.heard, state.channels.len())).unwrap_or_default();
+            let (heard, channels) =
+                Some(self.state()).map(|state| (state.heard, state.channels.len())).unwrap_or_default();
             match kind {
                 HEARD => {
                     self.forget(number)?;
@@ -314,6 +315,8 @@ mod tests {
             _ = channel.write_all(&flood) => panic!("all of it was taken"),
             () = full => {}
         }
-        assert!(tunnel.state().unheard.iter().map(|(frame, _)| frame.len()).sum::<usize>() <= UNHEARD_BYTES + HEAD_BYTES);
+        assert!(
+            tunnel.state().unheard.iter().map(|(frame, _)| frame.len()).sum::<usize>() <= UNHEARD_BYTES + HEAD_BYTES
+        );
     }
 }

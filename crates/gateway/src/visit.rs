@@ -138,7 +138,7 @@ impl Gateway {
         let ((input, mut output), patience) = (tokio::io::split(wire), greeting.patience());
         let mut input = BufReader::new(input);
         let speak = async {
-            greeting::write_line(&mut output, &Welcome::Welcome).await?;
+            greeting::write_line(&mut output, &Welcome::Taken).await?;
             tunnel.speak(&mut output, patience).await
         };
         let listen = async {
@@ -175,7 +175,8 @@ impl Gateway {
 
     /// The tokens are read each time, so that adding or removing one needs no restart.
     pub(crate) fn owner_of(&self, token: &str) -> Option<String> {
-        let is_same = |known: &str| aws_lc_rs::constant_time::verify_slices_are_equal(known.as_bytes(), token.as_bytes());
+        let is_same =
+            |known: &str| aws_lc_rs::constant_time::verify_slices_are_equal(known.as_bytes(), token.as_bytes());
         tokens::all(&self.host.home).into_iter().find(|(_, known)| is_same(known).is_ok()).map(|(name, _)| name)
     }
 }

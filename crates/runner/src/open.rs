@@ -402,7 +402,9 @@ impl Opening<'_> {
             scratch: scratch.path().to_owned(),
             plan: path::resolve(&home.plan(&id.to_string())),
             readable: skill_folders.chain(overflows).collect(),
-            credentials: ["credentials", "mcp", "remote", "remote/tokens"].map(|name| path::resolve(&home.state.join(name))).into(),
+            credentials: ["credentials", "mcp", "remote", "remote/tokens"]
+                .map(|name| path::resolve(&home.state.join(name)))
+                .into(),
             protected: configs.chain(named).chain(own).map(|own| path::resolve(&own)).collect(),
         }
     }

@@ -23,5 +23,5 @@ mod welcome;
 mod window;
 
 pub use cinnabar_composer::Files;
-pub use opening::{Sieve, Alert, Farewell, First, Opening, RESTART_VARIABLE, Restart, Setup, Survey};
+pub use opening::{Alert, Farewell, First, Opening, RESTART_VARIABLE, Restart, Setup, Sieve, Survey};
 pub use window::run;

@@ -32,6 +32,7 @@ mod permissions;
 mod picker;
 mod protocol;
 mod queue;
+mod remote;
 mod retries;
 mod rewind;
 mod roles;

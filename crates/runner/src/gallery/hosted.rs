@@ -102,7 +102,8 @@ impl Hosted {
             session.halt.cancel();
         };
         let leave = async {
-            if let Some(stopped) = session.halt.run_until_cancelled(gallery.deserted(retirement, is_for_program)).await {
+            if let Some(stopped) = session.halt.run_until_cancelled(gallery.deserted(retirement, is_for_program)).await
+            {
                 hosting.leave_as(stopped);
                 session.halt.cancel();
             }

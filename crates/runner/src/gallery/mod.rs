@@ -269,7 +269,9 @@ impl Host for Gallery {
     }
 
     fn applied(&self, change: SessionApplied) {
-        self.room().programs().for_each(|seat| seat.link.notify(cinnabar_protocol::rpc::notification::APPLIED, &change));
+        self.room()
+            .programs()
+            .for_each(|seat| seat.link.notify(cinnabar_protocol::rpc::notification::APPLIED, &change));
         self.primary.iter().for_each(|primary| primary.applied(change.clone()));
     }
 

@@ -35,7 +35,8 @@ impl Drop for Put<'_> {
 
 impl Seat {
     fn show(&mut self, row: &Row, session: &Session, turn: Option<u32>, from: (SessionId, Option<&str>)) {
-        let Some(program) = self.program.as_mut().filter(|program| program.can.partial_rows || !row.is_partial()) else {
+        let Some(program) = self.program.as_mut().filter(|program| program.can.partial_rows || !row.is_partial())
+        else {
             return;
         };
         if self.link.backlog() > MAX_BACKLOG_BYTES {
@@ -91,7 +92,11 @@ impl Gallery {
     /// A crewmate's row comes `from` its own session, under the call that launched it.
     pub(super) fn show_programs(&self, room: &mut Room, row: &Row, turn: Option<u32>, from: (SessionId, Option<&str>)) {
         for seat in room.seats.iter_mut().filter(|seat| seat.program.is_some()) {
-            self.session.get().and_then(|session| session.upgrade()).iter().for_each(|it| seat.show(row, it, turn, from));
+            self.session
+                .get()
+                .and_then(|session| session.upgrade())
+                .iter()
+                .for_each(|it| seat.show(row, it, turn, from));
         }
     }
 
@@ -99,7 +104,8 @@ impl Gallery {
     pub(super) async fn ask_programs(&self, request: &PermissionRequest) -> Option<PermissionAnswer> {
         let mut changed = self.changed.subscribe();
         loop {
-            let holds = |seat: &&Seat| seat.program.as_ref().is_some_and(|it| it.can.holds_asks) && !seat.link.is_closed();
+            let holds =
+                |seat: &&Seat| seat.program.as_ref().is_some_and(|it| it.can.holds_asks) && !seat.link.is_closed();
             let holder = self.room().seats.iter().find(holds).map(|seat| Arc::clone(&seat.link));
             if let Some(link) = holder {
                 let (answer, mut put) = (link.call::<AskPermission>(request), Put(&link, Some(link.last_call())));

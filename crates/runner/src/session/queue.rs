@@ -44,7 +44,10 @@ impl Session {
         match self.journal.read(|state| (state.inputs.contains_key(&id), state.carry.queue.len())) {
             (true, _) => return Ok(QueueAddResult { accepted: false, reason: Some(NotAccepted::Duplicate) }),
             _ if is_finishing => {
-                return Err(RpcError::refused(RefusalKind::Queue, "the server is shutting down; send it when it is back"));
+                return Err(RpcError::refused(
+                    RefusalKind::Queue,
+                    "the server is shutting down; send it when it is back",
+                ));
             }
             (_, MAX_WAITING..) => {
                 return Err(RpcError::refused(RefusalKind::Queue, format!("{MAX_WAITING} inputs are waiting already")));

@@ -207,7 +207,9 @@ impl App {
             (Input::Wheel(step), _) => drop(self.move_selection([Key::Up, Key::Down][usize::from(step > 0)])),
             (Input::Paste(words), None | Some(Field::Compose(_))) => {
                 concourse.field.get_or_insert(Field::Compose(None));
-                if let Err(why) = crate::chat::paste(&mut concourse.draft, &words, &self.folder, home, self.server.as_ref()) {
+                if let Err(why) =
+                    crate::chat::paste(&mut concourse.draft, &words, &self.folder, home, self.server.as_ref())
+                {
                     self.say(Tone::Error, &why);
                 }
             }

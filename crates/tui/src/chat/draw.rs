@@ -117,9 +117,13 @@ impl App {
         let agent = agent.map(|agent| format!("{} · ", cinnabar_pager::text::fit(&agent.name, 24))).unwrap_or_default();
         let server = dot(self.server_name().to_owned());
         let room = usize::from(area.width);
-        for (server, cost, engine, hints) in
-            [(&server[..], &cost[..], &engine[..], hints), (&server, "", &engine, hints), (&server, "", "", hints), ("", "", "", hints), ("", "", "", "")]
-        {
+        for (server, cost, engine, hints) in [
+            (&server[..], &cost[..], &engine[..], hints),
+            (&server, "", &engine, hints),
+            (&server, "", "", hints),
+            ("", "", "", hints),
+            ("", "", "", ""),
+        ] {
             let left = [
                 (&agent[..], agent_style),
                 (mode.as_str(), draw::mode_style(mode)),

@@ -51,9 +51,13 @@ impl App {
             Input::Paste(words) if let View::Finding(field) = &mut chat.view => picker::type_in(field, &words),
             Input::Paste(words) => {
                 (chat.typed_at, chat.crew.rail.cursor) = (self.now, None);
-                if let Err(why) =
-                    super::paste(&mut chat.composer, &words, &chat.standing.folder, self.user_home.as_deref(), self.server.as_ref())
-                {
+                if let Err(why) = super::paste(
+                    &mut chat.composer,
+                    &words,
+                    &chat.standing.folder,
+                    self.user_home.as_deref(),
+                    self.server.as_ref(),
+                ) {
                     chat.pager.say(Tone::Error, &why);
                 }
                 self.chat_act(Act::Back);

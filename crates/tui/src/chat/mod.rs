@@ -82,7 +82,13 @@ pub enum View {
 }
 
 /// A dropped image's path becomes the image. It is a path at this terminal, wherever the session runs.
-pub fn paste(composer: &mut Composer, words: &str, folder: &str, home: Option<&Path>, server: Option<&crate::app::Server>) -> Result<(), String> {
+pub fn paste(
+    composer: &mut Composer,
+    words: &str,
+    folder: &str,
+    home: Option<&Path>,
+    server: Option<&crate::app::Server>,
+) -> Result<(), String> {
     let (folder, home) = server.map_or((folder, home), |server| (".", server.own_home.as_deref()));
     match image_file(words, folder.as_ref(), home).filter(|_| !composer.shown().starts_with(['!', '/'])) {
         Some(image) => composer.attach(image),

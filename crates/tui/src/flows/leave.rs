@@ -132,8 +132,12 @@ impl Ui {
         self.start_flows();
         tokio::task::yield_now().await;
         let patience = if self.is_cut_off() { Duration::ZERO } else { CLOSING_PATIENCE };
-        if timeout(patience, self.0.sending.subscribe().wait_for(|count| *count == 0)).await.is_err() && self.opening().remote.is_some() {
-            self.with(|app| app.remarks.push("What you sent last may not have arrived. ↑ finds it in a chat.".to_owned()));
+        if timeout(patience, self.0.sending.subscribe().wait_for(|count| *count == 0)).await.is_err()
+            && self.opening().remote.is_some()
+        {
+            self.with(|app| {
+                app.remarks.push("What you sent last may not have arrived. ↑ finds it in a chat.".to_owned())
+            });
         }
         self.0.is_leaving.set(true);
         self.save_drafts();

@@ -65,12 +65,12 @@ struct Shared {
 impl Ui {
     pub fn open(mut opening: Opening) -> Self {
         let mut app = App::default();
-        (app.now, app.folder, app.survey) =
-            (opening.clock.now(), opening.folder.clone(), opening.survey.clone());
+        (app.now, app.folder, app.survey) = (opening.clock.now(), opening.folder.clone(), opening.survey.clone());
         (app.launch, app.first_launch) = (opening.launch.take(), opening.first_launch.take());
         (app.user_home, app.has_colour) = (opening.user_home.take(), opening.env.get("NO_COLOR").is_none());
         let own_home = opening.env.path("HOME");
-        app.server = opening.remote.as_ref().map(|client| Server { name: client.name().to_owned(), trouble: None, own_home });
+        app.server =
+            opening.remote.as_ref().map(|client| Server { name: client.name().to_owned(), trouble: None, own_home });
         app.history = Some(History::new(opening.history.take().filter(|_| !app.survey.keeps_no_record)));
         match opening.first.take() {
             first if app.lacks_model() && first.as_ref().is_none_or(|first| first.is_new) => {

@@ -304,8 +304,7 @@ impl Ui {
         // What the flags chose is in the session's record now, and must not undo later changes.
         let launch = self.quietly(|app| app.launch.clone());
         tether.ticket.replace(Ticket { launch, folder: ticket.folder, newborn: ticket.newborn, ..Ticket::default() });
-        let (link, inbox) =
-            self.link_to(admitted.socket).await.context("Cannot reach the session's runner")?;
+        let (link, inbox) = self.link_to(admitted.socket).await.context("Cannot reach the session's runner")?;
         let (attached, facts) = (link.call::<window::Attach>(&Empty {}), link.call::<call::Facts>(&Empty {}));
         let (listener, visit) = (Rc::downgrade(tether), self.visit());
         self.with(|app| app.start(async move |ui| ui.hear_runner(listener, inbox, visit).await));

@@ -1,6 +1,7 @@
-"""Drive Cinnabar from Python: `run` carries out one task, and `connect` hosts a session."""
+"""Drive Cinnabar from Python: `run` carries out one task, `connect` hosts a session, and `attach` joins one."""
 
 from . import generated
+from ._attach import AttachKwargs, attach
 from ._command import argv_of
 from ._connect import (
     ElicitationHandler,
@@ -47,7 +48,7 @@ from ._rpc import HostHandler, RequestContext
 from ._run import CinnabarRun, run
 from ._session import CinnabarSession, RunnerSupport, runner_support
 from ._structured import Schema, StructuredSchema, schema_refusal, structured_schema, validate_outcome
-from ._sync import RunResult, SyncSession, connect_sync, run_sync
+from ._sync import RunResult, SyncSession, attach_sync, connect_sync, run_sync
 from ._tool_server import ToolServer, serve_tools
 from ._tools import ToolContext, ToolDefinition, ToolResult, define_tool
 from ._validation import Issue, schema_problem, validate
@@ -89,6 +90,7 @@ __all__ = [
     "RPC_PARSE_ERROR",
     "RPC_REFUSED",
     "AgentDefinition",
+    "AttachKwargs",
     "CinnabarError",
     "CinnabarExitError",
     "CinnabarRefusal",
@@ -130,6 +132,8 @@ __all__ = [
     "allow_permission",
     "argv_of",
     "assert_completed",
+    "attach",
+    "attach_sync",
     "connect",
     "connect_sync",
     "define_agent",

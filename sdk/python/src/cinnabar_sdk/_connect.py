@@ -64,12 +64,16 @@ class HostKwargs(ConnectKwargs, total=False):
 _HOST_ONLY = HostKwargs.__optional_keys__ - ConnectKwargs.__optional_keys__
 
 
+def launch_options(kwargs: HostKwargs, schema: Schema[Any] | None) -> RunOptions:
+    launch = {name: value for name, value in kwargs.items() if name not in _HOST_ONLY}
+    return settle_options(kwargs.get("options"), launch, schema=schema)
+
+
 async def connect(
     *, warm: bool = False, schema: Schema[T] | None = None, **kwargs: Unpack[HostKwargs]
 ) -> CinnabarSession[T]:
     """Starts a runner and returns when it is ready. `schema` shapes every turn that has none of its own."""
-    launch = {name: value for name, value in kwargs.items() if name not in _HOST_ONLY}
-    options = settle_options(kwargs.get("options"), launch, schema=schema)
+    options = launch_options(kwargs, schema)
     if given := [name for name in ("prompt", "cancel", "input", "stdin") if getattr(options, name) is not None]:
         raise CinnabarError(f"{', '.join(given)}: only run() takes this option")
     if warm:

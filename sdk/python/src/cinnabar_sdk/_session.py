@@ -35,9 +35,10 @@ def runner_support(initialized: Mapping[str, Any] | None) -> RunnerSupport:
 
 
 class CinnabarSession(Handle, wire.TypedRequests, Generic[T]):
-    """A live session, made by `connect`. Close it, or use it with `async with`."""
+    """A live session, made by `connect` or `attach`. Close it, or use it with `async with`."""
 
     _door = "runner"
+    _has_timers = True
     initialized: wire.InitializeResult
 
     def __init__(self, options: RunOptions, handlers: Mapping[str, HostHandler]) -> None:
@@ -263,7 +264,7 @@ class CinnabarSession(Handle, wire.TypedRequests, Generic[T]):
         await self.notify("credentials/changed", params)
 
     async def _request(self, method: str, params: Any, **timer: Any) -> Any:
-        timeout = timer.pop("timeout", _TIMEOUTS.get(method, _DEFAULT_TIMEOUT))
+        timeout = timer.pop("timeout", _TIMEOUTS.get(method, _DEFAULT_TIMEOUT) if self._has_timers else None)
         if timer:
             raise TypeError(f"request() takes no argument called {', '.join(timer)}")
         result = await self._peer.request(method, {} if params is None else params, timeout)

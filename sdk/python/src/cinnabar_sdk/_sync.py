@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
 from . import generated as wire
+from ._attach import AttachKwargs, attach
 from ._connect import HostKwargs, connect
 from ._feed import Listener, Reader
 from ._inputs import PromptContent, PromptInput
@@ -79,9 +80,12 @@ class SyncSession(wire.TypedSyncRequests, Generic[T]):
     """A CinnabarSession whose methods block. Handlers and listeners run on its own thread, and must not call it."""
 
     def __init__(self, *, warm: bool = False, schema: Schema[T] | None = None, **kwargs: Unpack[HostKwargs]) -> None:
+        self._open(lambda: connect(warm=warm, schema=schema, **kwargs))
+
+    def _open(self, start: Callable[[], Coroutine[Any, Any, CinnabarSession[T]]]) -> None:
         self._portal = Portal()
         try:
-            self._session: CinnabarSession[T] = self._portal.call(lambda: connect(warm=warm, schema=schema, **kwargs))
+            self._session: CinnabarSession[T] = self._portal.call(start)
         except BaseException:
             self._portal.close()
             raise
@@ -229,3 +233,10 @@ def connect_sync(
 ) -> SyncSession[T]:
     """As `connect`. Close the session, or use it with `with`."""
     return SyncSession(warm=warm, schema=schema, **kwargs)
+
+
+def attach_sync(address: str, **kwargs: Unpack[AttachKwargs]) -> SyncSession[Any]:
+    """As `attach`. Close the session, or use it with `with`."""
+    session: SyncSession[Any] = SyncSession.__new__(SyncSession)
+    session._open(lambda: attach(address, **kwargs))
+    return session
