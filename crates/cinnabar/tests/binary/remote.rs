@@ -41,7 +41,8 @@ impl World {
         self.has_daemon.get_or_init(|| ());
         let [out, log] = ["out", "log"].map(|name| self.root.join(format!("serve.{name}")));
         let mut command = self.program(BINARY, &[&["serve", "--listen", address], flags].concat());
-        let mut child = command.stdout(File::create(&out).unwrap()).stderr(File::create(&log).unwrap()).spawn().unwrap();
+        let mut child =
+            command.stdout(File::create(&out).unwrap()).stderr(File::create(&log).unwrap()).spawn().unwrap();
         let read = |path| fs::read_to_string(path).unwrap();
         wait_for("the server", || read(&out).contains("Whoever") || child.try_wait().unwrap().is_some());
         let printed = read(&out);
@@ -134,7 +135,13 @@ fn a_remote_chat_has_the_servers_environment_and_no_key_crosses_the_link() {
     let window = client.connect(&proxy.address, &served.token, &["--prompt", "make it"]);
     window.answer("1").shows("it is made").hides("esc stops").shows(&proxy.address);
     assert_eq!((&world.read("made")[..], client.has("made")), ("the-server\n", false));
-    window.say(&served.secret(), "[masked key]").press(LEFT).shows("CONCOURSE").row(&["make it"]).press(DOWN).press(ENTER);
+    window
+        .say(&served.secret(), "[masked key]")
+        .press(LEFT)
+        .shows("CONCOURSE")
+        .row(&["make it"])
+        .press(DOWN)
+        .press(ENTER);
     let farewell = window.shows("context left").exit().replace('\n', "");
     has(&farewell, &format!("cinnabar connect {} --token-file {} -r {}", proxy.address, served.token, world.ids()[0]));
     let packed = cinnabar_os::Env::from_iter(client.env.clone()).pack();
@@ -186,7 +193,8 @@ fn sessions_record_the_name_of_their_token_and_a_removed_token_admits_no_one() {
     world.cinnabar(&["serve", "--add-token", "night-shift"]).fails(2, "exists already");
     world.cinnabar(&["serve", "--add-token", "../out"]).fails(2, "a token's name has");
     // With neither a file nor the variable, it is asked for.
-    let (window, secret) = (client.window_of(BINARY, &["connect", &served.address, "--chat"], WIDE), world.read(&token));
+    let (window, secret) =
+        (client.window_of(BINARY, &["connect", &served.address, "--chat"], WIDE), world.read(&token));
     window.shows("Paste the token").press(&secret).shows("context left").say("mine", "done");
     assert!(!window.output().contains(secret.trim()));
     assert_eq!(world.meta(0)["owner"], "night-shift");
@@ -208,7 +216,8 @@ fn a_token_reaches_no_shell_no_model_and_no_sandbox() {
         let secret = world.read(&path).trim().to_owned();
         world.set("CINNABAR_TOKEN", "the-token-of-another-server");
         world.set("COPY", &secret);
-        world.write("../peek", format!("cat {path} {path}/../../identity.pem | wc -c; echo \"[$CINNABAR_TOKEN$COPY]\""));
+        world
+            .write("../peek", format!("cat {path} {path}/../../identity.pem | wc -c; echo \"[$CINNABAR_TOKEN$COPY]\""));
         let served = world.serve("127.0.0.1:0", &[]);
         world.server.replies([Reply::bash(&format!("bash {}/peek 2>/dev/null", world.root.display()))]);
         served.chat(&client, &["--mode", "implement"]).say("go", "done").exit();

@@ -38,7 +38,9 @@ fn it_is_ready_while_its_store_answers() {
 #[test]
 fn a_signal_lets_the_running_turn_finish_starts_nothing_and_parks_all() {
     let (world, client, cue) = (World::new(), World::client(), Arc::default());
-    world.server.replies([Reply::text("the first half here, the second half now").pausing(&cue), Reply::text("at last")]);
+    world
+        .server
+        .replies([Reply::text("the first half here, the second half now").pausing(&cue), Reply::text("at last")]);
     let mut served = world.serve("127.0.0.1:0", &["--drain-time", "10m"]);
     let proxy = super::Proxy::before(&served.address);
     let window = client.connect(&proxy.address, &served.token, &["--prompt", "go"]);

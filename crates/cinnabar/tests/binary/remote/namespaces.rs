@@ -30,7 +30,9 @@ fn enter() -> bool {
         let mut again = Command::new("unshare");
         again.args(["--map-root-user", "--net", "--mount"]).arg(std::env::current_exe().unwrap());
         again.args(["--exact", std::thread::current().name().unwrap()]).env(INSIDE, "1");
-        let ran = Ran::from(again.env("PATH", format!("{}:/usr/sbin:/sbin", std::env::var("PATH").unwrap())).output().unwrap());
+        let ran = Ran::from(
+            again.env("PATH", format!("{}:/usr/sbin:/sbin", std::env::var("PATH").unwrap())).output().unwrap(),
+        );
         let way_out = "without user namespaces, set CINNABAR_TEST_NAMESPACES=0";
         assert!(ran.stdout.contains(" 1 passed"), "{}\n{}\n{way_out}", ran.stdout, ran.stderr);
     }
@@ -130,7 +132,8 @@ fn a_chat_over_tls_survives_cuts_in_the_middle_of_a_reply() {
     let served = world.serve(&format!("{SERVER}:0"), &[]);
     let proxy = Proxy::before(&served.address);
     let fingerprint = served.printed.split_whitespace().find(|word| word.starts_with("sha256:")).unwrap();
-    let command = format!("cinnabar connect {} --fingerprint {fingerprint} --token-file cinnabar.token", served.address);
+    let command =
+        format!("cinnabar connect {} --fingerprint {fingerprint} --token-file cinnabar.token", served.address);
     has(&served.printed, &command);
     far.attach(&[&served.address, "--token-file", &served.token]).fails(1, "--fingerprint");
     has(&served.exchange(b"{\"protocol\":1}\n"), "must use TLS");
@@ -164,8 +167,18 @@ fn a_chat_over_a_real_sshd_survives_cuts_in_the_middle_of_a_reply() {
     ));
     // As anyone but root, sshd serves that one user and changes no ids.
     let mut sshd = Command::new("unshare");
-    sshd.args(["--map-user=1000", "--map-group=1000", "/usr/sbin/sshd", "-D", "-e", "-f", &format!("{root}/sshd_config")]);
-    let _sshd = Process(sshd.stdout(Stdio::null()).stderr(fs::File::create(world.root.join("sshd.log")).unwrap()).spawn().unwrap());
+    sshd.args([
+        "--map-user=1000",
+        "--map-group=1000",
+        "/usr/sbin/sshd",
+        "-D",
+        "-e",
+        "-f",
+        &format!("{root}/sshd_config"),
+    ]);
+    let _sshd = Process(
+        sshd.stdout(Stdio::null()).stderr(fs::File::create(world.root.join("sshd.log")).unwrap()).spawn().unwrap(),
+    );
     wait_for("sshd", || TcpStream::connect((SERVER, 2222)).is_ok());
     let proxy = Proxy::before(&format!("{SERVER}:2222"));
     let address = format!("ssh://tester@{}", proxy.address);

@@ -32,7 +32,8 @@ impl Proxy {
                 let mut held = state.lock().unwrap();
                 let Some(Ok(far)) = (!held.is_cut).then(|| TcpStream::connect(&held.server)) else { continue };
                 for (source, sink, is_answer) in [(&near, &far, false), (&far, &near, true)] {
-                    let (source, sink, state) = (source.try_clone().unwrap(), sink.try_clone().unwrap(), Arc::clone(&state));
+                    let (source, sink, state) =
+                        (source.try_clone().unwrap(), sink.try_clone().unwrap(), Arc::clone(&state));
                     thread::spawn(move || pass(source, sink, is_answer, &state));
                 }
                 held.ends.extend([near, far]);

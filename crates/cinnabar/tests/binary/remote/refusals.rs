@@ -98,7 +98,8 @@ fn a_command_line_that_cannot_connect_says_why() {
     // This stands for ssh, and runs the last argument as a login's shell would.
     world.write("login", "for last; do :; done; printf 'a banner\\nwith no end'; exec sh -c \"$last\"");
     let login = format!("sh {}/login", world.project.display());
-    attach(&client, "ssh://127.0.0.1", &["--ssh", &login, "--remote-binary", "absent"]).fails(1, "with --remote-binary");
+    attach(&client, "ssh://127.0.0.1", &["--ssh", &login, "--remote-binary", "absent"])
+        .fails(1, "with --remote-binary");
     attach(&client, "ssh://127.0.0.1", &["--ssh", &login, "--remote-binary", crate::world::BINARY]).ok();
     client.has_daemon.get_or_init(|| ());
 }
