@@ -82,6 +82,9 @@ fn start() -> Result<u8, Refusal> {
         Some(Command::Serve(args)) => block_on(serve::run(args, world)),
         Some(Command::Connect(args)) => block_on(connect::run(*args, far_project, world)),
         Some(Command::Daemon(command)) => block_on(daemon::run(command, &world)),
+        Some(Command::Sessions(args)) if sessions::wants_inventory(&args, &world) => {
+            block_on(window::run(args::Window { on_inventory: true, ..cli.window }, move_here, world))
+        }
         Some(Command::Sessions(args)) => block_on(async { sessions::run(args, &world).await.map(|()| 0) }),
         Some(Command::Services(args)) => {
             block_on(async { services::run(args, &world).await.map(|()| 0).map_err(Refusal::load) })

@@ -3,6 +3,7 @@
 mod board;
 mod clients;
 mod drain;
+mod inventory;
 mod runners;
 mod schedules;
 

@@ -5,6 +5,7 @@ mod door;
 pub mod hosted;
 mod program;
 mod scene;
+mod sites;
 
 use std::{
     collections::HashMap,

@@ -4,6 +4,7 @@ mod choose;
 mod config;
 mod crew;
 mod daemon;
+mod inventory;
 mod leave;
 mod logins;
 mod read;
@@ -73,6 +74,7 @@ impl Ui {
             opening.remote.as_ref().map(|client| Server { name: client.name().to_owned(), trouble: None, own_home });
         app.history = Some(History::new(opening.history.take().filter(|_| !app.survey.keeps_no_record)));
         match opening.first.take() {
+            None if opening.on_inventory => app.browse(None),
             first if app.lacks_model() && first.as_ref().is_none_or(|first| first.is_new) => {
                 app.welcome = Some(Welcome::before(first));
                 app.show(Screen::Home);
