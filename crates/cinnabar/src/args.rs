@@ -15,7 +15,6 @@ const UNSUPPORTED: &[(&[&str], &str)] = &[
     (&["--advise"], "advisor"),
     (&["--draft"], "draft flag"),
     (&["--meter-tag"], "metering"),
-    (&["--perf"], "metrics socket"),
     (&["--store"], "database store"),
 ];
 
@@ -37,7 +36,7 @@ pub struct Cli {
     pub window: Window,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(next_help_heading = "Window")]
 pub struct Window {
     /// Open a new chat, in place of the home screen
@@ -49,6 +48,9 @@ pub struct Window {
     /// Open the worktree's chat in a tmux session of its own
     #[arg(long, requires = "worktree")]
     pub multiplex: bool,
+    /// The session to open on, if a subcommand has settled that.
+    #[arg(skip)]
+    pub first: Option<cinnabar_tui::First>,
     #[command(flatten)]
     pub options: Options,
 }
@@ -66,6 +68,9 @@ pub enum Command {
     Daemon(crate::daemon::Command),
     /// List or delete saved sessions
     Sessions(Sessions),
+    /// Diagnose a stored session, in a separate one that can only read it
+    #[command(args_override_self = true)]
+    Debug(Box<crate::debug::Arguments>),
     /// List the servers that sessions have started, or read or stop one
     Services(crate::services::Arguments),
     /// Add, list or remove prompts that are sent later, or again and again
@@ -99,6 +104,9 @@ pub struct Logging {
     /// Write the debug log to standard error
     #[arg(long, global = true, conflicts_with = "log_file")]
     pub log_stderr: bool,
+    /// Serve metrics and CPU profiles on a socket that only you can open
+    #[arg(long, global = true)]
+    pub perf: bool,
 }
 
 #[derive(Args)]
@@ -137,7 +145,7 @@ pub struct Runner {
 }
 
 /// What the window, `run` and `runner` share.
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Options {
     /// A JSON Schema that each answer must meet
     #[arg(long, value_name = "JSON|FILE", allow_hyphen_values = true)]
@@ -372,7 +380,7 @@ fn one_line(error: &clap::Error) -> String {
     format!("{}; {way_out}", cause.split_whitespace().collect::<Vec<_>>().join(" "))
 }
 
-fn dollars(text: &str) -> Result<f64, &'static str> {
+pub fn dollars(text: &str) -> Result<f64, &'static str> {
     let amount = text.trim_start_matches('$').parse::<f64>().ok();
     amount.filter(|amount| amount.is_finite() && *amount > 0.0).ok_or("expected an amount above zero, such as 2.50")
 }

@@ -54,6 +54,8 @@ pub fn resolve(args: Options, move_here: bool) -> Result<(Launch, Option<RpcErro
         is_worker: false,
         is_scheduled: false,
         heritage: None,
+debugging: None,
+perf: cinnabar_runner::metrics::socket().is_some(),
         worktree: args.worktree,
         replay_to: args.replay_to,
         replay_before: None,

@@ -3,6 +3,7 @@
 mod args;
 mod console;
 mod daemon;
+mod debug;
 mod health;
 mod launch;
 mod local;
@@ -10,6 +11,7 @@ mod logging;
 mod login;
 mod mcp;
 mod multiplex;
+mod perf;
 mod roster;
 mod run;
 mod runner;
@@ -27,7 +29,7 @@ use cinnabar_os::{
     process::{apart, reaper},
 };
 use cinnabar_protocol::ErrorClass;
-use cinnabar_runner::{Refusal, World, hosted, services::keeper};
+use cinnabar_runner::{Refusal, World, hosted, metrics, services::keeper};
 use cinnabar_store::FileStore;
 
 use crate::args::{Cli, Command};
@@ -64,6 +66,8 @@ fn start() -> Result<u8, Refusal> {
     let Some(cli) = Cli::read()? else { return Ok(0) };
     let (world, move_here) = (world(cli.project.as_deref())?, cli.project.is_some());
     logging::start(&cli.logging, &world)?;
+let _admin = cli.logging.perf.then(|| perf::start(&world)).transpose()?;
+metrics::socket().into_iter().for_each(|socket| console::say(&format!("the admin socket is {socket}")));
     if local::is_to_be_offered(&cli, &world) {
         block_on(local::run(Default::default(), &world))?;
     }
@@ -73,7 +77,8 @@ fn start() -> Result<u8, Refusal> {
         Some(Command::Runner(options)) => block_on(runner::run(*options, move_here, world)),
         Some(Command::Daemon(command)) => block_on(daemon::run(command, &world)),
         Some(Command::Sessions(args)) => block_on(async { sessions::run(args, &world).await.map(|()| 0) }),
-        Some(Command::Services(args)) => {
+        Some(Command::Debug(args)) => block_on(debug::run(*args, world)),
+Some(Command::Services(args)) => {
             block_on(async { services::run(args, &world).await.map(|()| 0).map_err(Refusal::load) })
         }
         Some(Command::Schedule(command)) => block_on(schedule::run(command, &world)),

@@ -42,12 +42,8 @@ pub async fn run(args: Run, move_here: bool, world: &World) -> Result<u8, Refusa
     if let Some(error) = bad_schema {
         return Err(Refusal::usage(format!("--schema is not a JSON Schema: {}", error.message)));
     }
-    let stopper = Stopper::listen().map_err(Refusal::load)?;
-    let console =
-        Console::new(format, partial, input.is_some(), world.clock, stopper.halt.clone()).map_err(Refusal::load)?;
-    let (console, mut warnings) = (Arc::new(console), Vec::new());
-    let opening = async {
-        let source = if let Some(id) = restore {
+let source = async {
+        Ok(if let Some(id) = restore {
             if prompt.is_some() || !words.is_empty() {
                 console::say("warning: --restore-files only restores files, so the prompt is not sent");
             }
@@ -56,10 +52,24 @@ pub async fn run(args: Run, move_here: bool, world: &World) -> Result<u8, Refusa
             first_row().await?
         } else {
             Some(prompt_of(prompt.unwrap_or(words.join(" ")), &launch).await?)
-        };
-        let Some(source) = source else { return Ok(None) };
+        })};
+carry_out(&launch, source, (format, partial), input.is_some(), world).await
+}
+
+/// Runs exactly this prompt, and reads no standard input.
+pub async fn one_prompt(launch: &Launch, prompt: String, format: Format, world: &World) -> Result<u8, Refusal> {
+carry_out(launch, async { Ok(Some(Source::Prompt(prompt))) }, (format, false), false, world).await
+}
+
+async fn carry_out(launch: &Launch, source: impl Future<Output = Result<Option<Source>, Refusal>>, (format, partial): (Format, bool), reads_rows: bool, world: &World) -> Result<u8, Refusal> {
+    let stopper = Stopper::listen().map_err(Refusal::load)?;
+    let console =
+        Console::new(format, partial, reads_rows, world.clock, stopper.halt.clone()).map_err(Refusal::load)?;
+    let (console, mut warnings) = (Arc::new(console), Vec::new());
+    let opening = async {
+        let Some(source) = source.await? else { return Ok(None) };
         let runner =
-            Runner::open_headless(&launch, world, Arc::clone(&console) as _, stopper.halt.clone(), &mut warnings)
+            Runner::open_headless(launch, world, Arc::clone(&console) as _, stopper.halt.clone(), &mut warnings)
                 .await?;
         Ok::<_, Refusal>(Some((runner, source)))
     };
@@ -81,7 +91,7 @@ pub async fn run(args: Run, move_here: bool, world: &World) -> Result<u8, Refusa
                 Some(failure),
             ))
         }
-        None if input.is_some() => Ok(FAILED),
+        None if reads_rows => Ok(FAILED),
         None => unstarted(Outcome::new(Status::Interrupted, None)),
     };
     stopper.leave(console.finish(), worked).await

@@ -52,8 +52,24 @@ impl Loader<'_> {
         inline: &[Inline],
         only_inline: bool,
     ) -> Result<BTreeMap<String, ServerSpec>> {
+        let mut servers = self.in_files(if only_inline { Vec::new() } else { self.mcp_files() }, env);
+        for Inline { source, text } in inline {
+            for (name, entry) in entries(text).with_context(|| source.clone())? {
+                let spec = spec(entry, env).map_err(|error| anyhow!("{source}: MCP server {name}: {error:#}"))?;
+                servers.insert(name, spec);
+            }
+        }
+        Ok(switched_on(servers))
+    }
+
+    /// Those of the user's own file, which no project and no flag can add to or replace.
+    pub fn users_mcp_servers(&mut self, env: &Env) -> BTreeMap<String, ServerSpec> {
+        switched_on(self.in_files(vec![(self.places.home.config.join(FILE), Author::User)], env))
+    }
+
+    fn in_files(&mut self, files: Vec<(PathBuf, Author)>, env: &Env) -> BTreeMap<String, Option<ServerSpec>> {
         let mut servers = BTreeMap::new();
-        for (path, author) in if only_inline { Vec::new() } else { self.mcp_files() } {
+        for (path, author) in files {
             let source = path.display().to_string();
             let entries = self.admitted_entries(path, author).unwrap_or_else(|error| {
                 self.warnings.push(format!("the MCP servers of {source} are not loaded: {error:#}"));
@@ -66,13 +82,7 @@ impl Loader<'_> {
                 }
             }
         }
-        for Inline { source, text } in inline {
-            for (name, entry) in entries(text).with_context(|| source.clone())? {
-                let spec = spec(entry, env).map_err(|error| anyhow!("{source}: MCP server {name}: {error:#}"))?;
-                servers.insert(name, spec);
-            }
-        }
-        Ok(servers.into_iter().filter_map(|(name, spec)| Some((name, spec?))).collect())
+servers
     }
 
     /// Returns the file that now holds the server.
@@ -140,6 +150,10 @@ impl Loader<'_> {
         })();
         edited.with_context(|| format!("cannot change {}", path.display()))
     }
+}
+
+fn switched_on(servers: BTreeMap<String, Option<ServerSpec>>) -> BTreeMap<String, ServerSpec> {
+    servers.into_iter().filter_map(|(name, spec)| Some((name, spec?))).collect()
 }
 
 fn expected_shape() -> String {

@@ -24,6 +24,8 @@ pub struct McpTool {
     pub schema: Value,
     /// The server's own claim.
     pub read_only: bool,
+    /// The server lists it. The others stand for its resources.
+    pub is_direct: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -82,6 +84,7 @@ impl Catalogue {
             description: description.trim().chars().take(DESCRIPTION_CHARS).collect(),
             schema,
             read_only: listed["annotations"]["readOnlyHint"] == true,
+is_direct: action == Action::CallTool,
         };
         let holder = self.offers.entry(tool.registered_as.clone()).or_insert(Offer { tool, action });
         if holder.tool.name != name {

@@ -21,6 +21,7 @@ pub mod screen;
 pub mod signal;
 pub mod socket;
 pub mod terminal;
+pub mod usage;
 pub mod watch;
 
 pub use clock::Clock;

@@ -64,6 +64,15 @@ pub struct Entry {
     pub summary: &'static str,
 }
 
+impl Entry {
+    /// Whether a debug session has it. The others could replace its binding, or reach files, memory or a crew.
+    pub fn suits_debugging(&self) -> bool {
+        use Command::*;
+        matches!(self.command, Help | Mode | Permissions | Logins | Mcp | Session | Title | Rename | Compact | Context)
+            || matches!(self.command, Copy | Export | Cost | Detach | Restart | Exit)
+    }
+}
+
 /// Who carries a command out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Place {

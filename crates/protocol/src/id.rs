@@ -48,6 +48,15 @@ id!(
     MessageId
 );
 
+impl SessionId {
+    pub const HANDLE_COLUMNS: usize = 12;
+
+    /// Its short form. A UUID has no byte that would need escaping, so that is its start.
+    pub fn handle(self) -> String {
+        self.to_string()[..Self::HANDLE_COLUMNS].to_owned()
+    }
+}
+
 /// Names something that a host has queued. The host may choose it, so it is any text.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[schemars(inline)]

@@ -33,6 +33,10 @@ pub struct Standing {
     /// Its title, or else the first line of its first prompt.
     pub label: Option<String>,
     pub agent: Option<crate::role::Badge>,
+    /// The target of a debug session.
+    pub debugs: Option<SessionId>,
+    /// Where `--perf` serves the runner's metrics.
+    pub admin_socket: Option<String>,
     pub model: String,
     pub effort: Option<Effort>,
     pub mode: Option<Mode>,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cinnabar_protocol::{
-    Denial, ErrorClass, Failure, Mode,
+    Denial, ErrorClass, Failure, Kind, Mode,
     host::{
         AskKind, Behavior, Destination, PermissionAnswer, PermissionRequest, PermissionUpdate, RuleUpdate, WireRule,
     },
@@ -160,7 +160,13 @@ impl Runner {
 
 impl Session {
     fn verdict(&self, prepared: &Prepared) -> Verdict {
-        self.tools.guard.get().judge(&prepared.tool, &prepared.access)
+        match self.tools.guard.get().judge(&prepared.tool, &prepared.access) {
+Verdict::Ask { .. } if prepared.access == Access::Publish && self.given.launch.kind == Kind::Headless => {
+let reason = "it may change something, and a debug session does that only for a user at its window";
+Verdict::Deny { reason: reason.to_owned() }
+}
+verdict => verdict,
+}
     }
 
     /// Judges a call that belongs to no turn. A script's input is not the host's to change.

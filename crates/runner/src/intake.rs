@@ -105,7 +105,7 @@ impl Runner {
         let expansion =
             content.first().and_then(Part::as_text).and_then(|prompt| commands::expansion(&self.session, prompt));
         let expansion =
-            expansion.into_iter().chain(self.session.initial_prompt()).reduce(|one, more| one + "\n\n" + &more);
+            expansion.into_iter().chain(self.session.initial_prompt()).chain(self.session.procedure()).reduce(|one, more| one + "\n\n" + &more);
         self.session.begin_checkpoint(&id);
         self.session.journal.stage(Record::Input { id, turn_id: turn.outcome.turn_id, content, expansion });
     }

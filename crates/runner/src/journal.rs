@@ -18,7 +18,7 @@ use cinnabar_session::{
 use cinnabar_tools::Picture;
 
 use crate::{
-    Host,
+    Host, metrics,
     points::{self, Cut},
 };
 
@@ -177,7 +177,15 @@ impl Journal {
     pub fn stage(&self, record: Record) {
         let mut pages = self.pages();
         let entry = Entry { seq: pages.state.seq + 1, at: self.clock.now(), record };
-        pages.progress = (!matches!(entry.record, Record::Asked { .. })).then_some(entry.at);
+        pages.progress = match entry.record {
+Record::Asked { .. } => None,
+Record::AttemptFailed(_) | Record::Warned(_) => pages.progress,
+_ => Some(entry.at),
+};
+// What a fork copies is staged outside any turn, and is not this process's work.
+if pages.turn.is_some() {
+metrics::count(&entry.record);
+}
         pages.records.push(entry.clone());
         pages.state.apply(entry);
     }
@@ -202,14 +210,21 @@ impl Journal {
         if self.pages().notices.contains(&notice) {
             return;
         }
-        self.tell(Tone::Warning, &notice.text);
+        self.stage(match self.has_screen() {
+true => Record::Shown(Shown::Notice { tone: Tone::Warning, text: notice.text.clone() }),
+false => Record::Warned(notice.text.clone()),
+});
         self.pages().notices.push(notice.clone());
         self.show(Row::Notice(notice));
     }
 
-    /// Puts a line in the conversation of a session that has a screen.
+    fn has_screen(&self) -> bool {
+self.read(|state| state.carry.config.as_ref().is_some_and(|config| config.kind == Kind::Oculus))
+}
+
+/// Puts a line in the conversation of a session that has a screen.
     pub fn tell(&self, tone: Tone, text: &str) {
-        if self.read(|state| state.carry.config.as_ref().is_some_and(|config| config.kind == Kind::Oculus)) {
+        if self.has_screen() {
             self.stage(Record::Shown(Shown::Notice { tone, text: text.to_owned() }));
         }
     }
@@ -248,7 +263,9 @@ impl Journal {
             (records.clone(), rows.len(), (Meta::of(self.id(), &state.carry), state.carry.todos.clone()))
         };
         if !records.is_empty() {
-            self.store.append(self.lease, &records).await?;
+            let started = std::time::Instant::now();
+self.store.append(self.lease, &records).await?;
+metrics::time_sync(started.elapsed());
         }
         let rows: Vec<_> = {
             let pages = &mut *self.pages();

@@ -24,6 +24,10 @@ pub struct Launch {
     /// A model, effort and mode that the session has recorded outrank these.
     pub keep_saved: bool,
     pub heritage: Option<Heritage>,
+    /// Start a debug session.
+    pub debugging: Option<crate::debugger::Debugging>,
+    /// A runner that the daemon starts serves its metrics and profiles.
+    pub perf: bool,
     /// Keep the history only through the turn of this message.
     pub replay_to: Option<String>,
     /// Keep the history only up to this prompt, which may have joined a turn midway.
@@ -89,6 +93,7 @@ impl Launch {
             worktree,
             heritage,
             replay_to: None,
+debugging: None,
             replay_before: None,
             restore_files: None,
             keep_saved: true,

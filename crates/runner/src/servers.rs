@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use async_trait::async_trait;
-use cinnabar_mcp::{Hub, Progress, ServerState};
+use cinnabar_mcp::{Hub, McpTool, Progress, ServerState};
 use cinnabar_protocol::{
     facts::McpState,
     row::{ToolStatus, ToolUpdate, UpdateSource},
@@ -18,14 +18,15 @@ const SEARCH_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Served(pub Hub);
 
+pub fn offered(tool: McpTool) -> ServerTool {
+let spec = ToolSpec { name: tool.registered_as, description: tool.description, schema: tool.schema };
+ServerTool { spec, read_only: tool.read_only }
+}
+
 #[async_trait]
 impl Servers for Served {
     fn tools(&self) -> Vec<ServerTool> {
-        let tools = self.0.tools().into_iter().map(|tool| ServerTool {
-            spec: ToolSpec { name: tool.registered_as, description: tool.description, schema: tool.schema },
-            read_only: tool.read_only,
-        });
-        tools.collect()
+self.0.tools().into_iter().map(offered).collect()
     }
 
     fn connecting(&self) -> Vec<String> {

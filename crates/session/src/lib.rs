@@ -5,6 +5,7 @@ mod brief;
 mod check;
 mod contract;
 pub mod crew;
+pub mod diagnosis;
 pub mod mcp;
 mod message;
 mod meta;

@@ -16,12 +16,15 @@ pub struct Meta {
     /// Unix time in milliseconds.
     pub created_at: i64,
     pub forked_from: Option<SessionId>,
+    /// The target of a debug session.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub debugs: Option<SessionId>,
     pub folder: Option<String>,
     pub project: Option<String>,
     /// The user's, or else the generated one.
     pub title: Option<String>,
     pub first_prompt: Option<String>,
-    /// Whether it holds a conversation: a prompt that met more than a refused sign-in.
+    /// Whether it holds a conversation: a prompt that met more than a refused sign-in. A debug session is none.
     pub continuable: bool,
     #[serde(default)]
     pub has_messages: bool,
@@ -50,11 +53,12 @@ impl Meta {
             subagent_name: descent.map(|descent| descent.role.clone()),
             created_at: header.map_or(0, |header| header.created_at),
             forked_from: header.and_then(|header| header.forked_from),
+debugs: carry.debugs(),
             folder: config.map(|config| config.folder.clone()),
             project: config.map(|config| config.project.clone()),
             title: carry.name().map(str::to_owned),
             first_prompt: carry.first_prompt.clone(),
-            continuable: !carry.queue.is_empty() || (carry.has_messages() && !carry.husk),
+            continuable: carry.binding.is_none() && (!carry.queue.is_empty() || (carry.has_messages() && !carry.husk)),
             has_messages: carry.has_messages(),
             mode: config.map(|config| config.mode),
             last_words: carry.recap.last_words.clone(),

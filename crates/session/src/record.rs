@@ -34,6 +34,8 @@ pub enum Record {
     Created(Header),
     Configured(Config),
     Briefed(Brief),
+    /// This is a debug session.
+    Bound(crate::diagnosis::Binding),
     /// The user has named the session.
     Titled(String),
     TitleWritten(WrittenTitle),
@@ -61,6 +63,9 @@ pub enum Record {
     /// Something else that Cinnabar tells the model.
     Note(String),
     Replied(Reply),
+    AttemptFailed(crate::diagnosis::FailedAttempt),
+    /// A warning of a session that has no screen. That of a chat is `Shown`.
+    Warned(String),
     /// What a request for a summary has used, whatever came of it.
     Spent {
         usage: Usage,

@@ -30,6 +30,8 @@ pub struct Carry {
     pub header: Option<Header>,
     pub config: Option<Config>,
     pub brief: Option<Brief>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub binding: Option<crate::diagnosis::Binding>,
     /// The user's own.
     pub title: Option<String>,
     pub naming: Naming,
@@ -110,6 +112,11 @@ impl Carry {
         self.worktree.as_ref().map(|worktree| &worktree.path[..]).or(own)
     }
 
+    /// The target, if this is a debug session.
+    pub fn debugs(&self) -> Option<cinnabar_protocol::SessionId> {
+        self.binding.as_ref().map(|binding| binding.target)
+    }
+
     pub fn is_crewmate(&self) -> bool {
         self.header.as_ref().is_some_and(|header| header.descent.is_some())
     }
@@ -145,6 +152,7 @@ impl Carry {
                 self.config = Some(config.clone());
             }
             Record::Briefed(brief) => self.brief = Some(brief.clone()),
+Record::Bound(binding) => self.binding = Some(binding.clone()),
             Record::Titled(title) => self.title = Some(title.clone()),
             Record::TitleWritten(written) => {
                 self.naming.take(written);
@@ -202,6 +210,8 @@ impl Carry {
             Record::Told(_)
             | Record::Shown(_)
             | Record::Note(_)
+| Record::AttemptFailed(_)
+| Record::Warned(_)
             | Record::Asked { .. }
             | Record::ToolStarted { .. }
             | Record::Pruned { .. } => {}
@@ -321,6 +331,9 @@ impl State {
             | Record::Shown(_)
             | Record::Asked { .. }
             | Record::Ruled(_)
+| Record::Bound(_)
+| Record::AttemptFailed(_)
+| Record::Warned(_)
             | Record::Dequeued(_)
             | Record::Enrolled(_)
             | Record::Charted { .. }
@@ -378,6 +391,11 @@ impl State {
 
     pub fn knows(&self, fact: &Fact) -> bool {
         self.told.get(&fact.topic) == Some(&fact.digest())
+    }
+
+    /// Whether a result is one that [`cut_calls`](Self::cut_calls) has made up, at any time after its call.
+    pub fn is_cut(result: &ToolResult) -> bool {
+        [CUT_RUNNING, CUT_WAITING].contains(&&result.text[..])
     }
 
     /// A result for each call that was left open. No such call is ever run.

@@ -59,6 +59,8 @@ pub enum Access {
     Server {
         read_only: bool,
     },
+    /// A debug session's call of a server's tool that may change something.
+    Publish,
     Worktree(Move),
     /// It launches a crewmate at these sites, or else steers one.
     Crew(Option<crate::crew::Sites>),
@@ -95,6 +97,7 @@ impl Access {
                 | Self::Question
                 | Self::Plan
                 | Self::Server { read_only: false }
+| Self::Publish
                 | Self::Worktree(_)
                 | Self::Crew(None)
                 | Self::Schedule { .. }

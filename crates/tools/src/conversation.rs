@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 
 pub const CONTRACT_TOOL: &str = "Contract";
+pub const INSPECT_TOOL: &str = "InspectSession";
 
 #[derive(Clone, Copy, PartialEq, Eq, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -13,6 +14,31 @@ pub enum ContractOp {
     Read,
     Acknowledge,
     Report,
+}
+
+/// What a debug session asks to see of its target.
+#[derive(serde::Deserialize)]
+pub struct Inspection {
+    pub view: Aspect,
+    pub handle: Option<String>,
+    pub from: Option<u64>,
+    pub before: Option<u64>,
+    pub number: Option<u64>,
+    pub offset: Option<usize>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Aspect {
+    Status,
+    Transcript,
+    Activity,
+    Performance,
+    Network,
+    Related,
+    Delegation,
+    History,
+    Manifest,
 }
 
 /// Each method answers in words for the model.
@@ -27,6 +53,8 @@ pub trait Conversation: Send + Sync {
     async fn search(&self, query: &str, before: Option<u64>) -> Result<String>;
 
     async fn record(&self, number: u64) -> Result<String>;
+
+    async fn inspect(&self, asked: Inspection) -> Result<String>;
 }
 
 /// The session owns the tools' context, so it is put here once both exist.

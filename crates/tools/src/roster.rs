@@ -75,6 +75,7 @@ impl Roster {
         Needs { lean, toolset, has_skills, is_in_git, has_memory, can_answer, is_crewmate, servers }: Needs<'_>,
     ) -> Result<Self> {
         let is_wanted = |tool: &&Tool| match toolset {
+_ if tool.tier == Tier::Debugging => false,
             _ if ["Retain", "Recall"].contains(&tool.name) && (lean || !has_memory) => false,
             _ if is_crewmate && tool.tier == Tier::Crew => true,
             // A crewmate stays where it was put, and has no plan of its own to present.
@@ -88,7 +89,8 @@ impl Roster {
             None => true,
         };
         if let Some(unknown) = toolset.into_iter().flatten().find(|name| !Self::is_tool(name)) {
-            let names = Vec::from_iter(TOOLS.iter().map(|tool| tool.name)).join(", ");
+            let names = TOOLS.iter().filter(|tool| tool.tier != Tier::Debugging).map(|tool| tool.name);
+let names = Vec::from_iter(names).join(", ");
             bail!("--toolset names `{unknown}`, which is not a tool; the tools are {names}");
         }
         Ok(Self {
@@ -101,6 +103,12 @@ impl Roster {
             has_contract: AtomicBool::new(false),
             servers,
         })
+    }
+
+    /// A debug session's: InspectSession, and the tools of these servers.
+    pub fn for_debugging(self, servers: Arc<dyn Servers>) -> Self {
+        let tools = TOOLS.iter().filter(|tool| tool.tier == Tier::Debugging).collect();
+        Self { tools, toolset: None, servers: Some(servers), ..self }
     }
 
     pub fn is_tool(name: &str) -> bool {
@@ -146,7 +154,7 @@ impl Roster {
     /// Each tool, and whether it is for requests to list.
     pub fn offered(&self, guard: &Guard) -> Vec<(ToolSpec, bool)> {
         let is_listed = |tier| match tier {
-            Tier::Lean | Tier::Everyday => true,
+            Tier::Lean | Tier::Everyday | Tier::Debugging => true,
             Tier::Asking => self.can_answer,
             Tier::Crew => self.is_crewmate,
             Tier::Deferred => false,
@@ -253,7 +261,12 @@ impl Roster {
             (None, servers) => {
                 let servers = Arc::clone(servers.as_ref().context("There are no MCP servers.")?);
                 let action = Box::new(ServerCall { servers, name: name.to_owned(), input: input.clone() });
-                Ok(Prepared { tool: name.to_owned(), input, access: action.access(view)?, action, confinement: None })
+                let is_debugging = self.tools.iter().any(|tool| tool.tier == Tier::Debugging);
+let access = match action.access(view)? {
+Access::Server { read_only: false } if is_debugging => Access::Publish,
+access => access,
+};
+Ok(Prepared { tool: name.to_owned(), input, access, action, confinement: None })
             }
         }
     }

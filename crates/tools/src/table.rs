@@ -9,7 +9,7 @@ use crate::{
     Action,
     builtin::{
         agent, ask_user_question, bash, context_left, contract, cron_create, cron_delete, cron_list, edit,
-        enter_worktree, exit_plan_mode, exit_worktree, glob, grep,
+        enter_worktree, exit_plan_mode, exit_worktree, glob, grep, inspect_session,
         leases::{lease_list, lease_release, lease_take},
         monitor, read, recall, render_tui, retain, search_history, send_message, service, skill, sleep, task_stop,
         todo_write, tool_search, web_fetch, workflow, write,
@@ -27,6 +27,8 @@ pub enum Tier {
     Crew,
     /// Reached through ToolSearch, so that it costs other requests nothing.
     Deferred,
+    /// A debug session has it and no other, and no other session has it.
+    Debugging,
 }
 
 pub struct Tool {
@@ -83,6 +85,7 @@ pub static TOOLS: &[Tool] = &[
     tool!("CronCreate", cron_create, Deferred),
     tool!("CronList", cron_list, Deferred),
     tool!("CronDelete", cron_delete, Deferred),
+    tool!("InspectSession", inspect_session, Debugging),
 ];
 
 pub const SEARCH: &str = "ToolSearch";

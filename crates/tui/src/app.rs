@@ -299,9 +299,9 @@ impl App {
 
     /// For the terminal's title bar.
     pub fn title(&self) -> String {
-        let label =
-            self.chat.as_ref().filter(|_| self.screen == Screen::Chat).and_then(|chat| chat.standing.label.as_deref());
-        let name = label.unwrap_or(draw::folder_name(&self.survey.project));
+        let standing = self.chat.as_ref().filter(|_| self.screen == Screen::Chat).map(|chat| &chat.standing);
+let label = standing.and_then(|standing| standing.debugs.map(draw::debugging).or(standing.label.clone()));
+let name = label.as_deref().unwrap_or(draw::folder_name(&self.survey.project));
         draw::dotted([&draw::needing(self.board.needs.len())[..], name, "Cinnabar"])
     }
 

@@ -144,6 +144,11 @@ pub fn engine(model: &str, effort: Option<Effort>) -> String {
     effort.map_or(id.to_owned(), |effort| format!("{id} {effort}"))
 }
 
+/// What marks a debug session, in its header and in the terminal's title.
+pub fn debugging(target: cinnabar_protocol::SessionId) -> String {
+format!("DEBUG target {}", target.handle())
+}
+
 pub fn folder_name(path: &str) -> &str {
     path.rsplit('/').find(|name| !name.is_empty()).unwrap_or(path)
 }

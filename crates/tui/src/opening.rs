@@ -42,6 +42,9 @@ pub struct First {
     /// The commands that do what the flags would have, for a session that turns out to have a runner already.
     pub if_live: Vec<String>,
     pub note: Option<String>,
+    /// The window is only for this session, and closes with the reason if that cannot start.
+    #[serde(default)]
+    pub is_vital: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -95,6 +98,8 @@ pub struct Survey {
     pub hooks: Vec<String>,
     pub keeps_no_record: bool,
     pub leaves_mouse: bool,
+    /// Where `--perf` serves the window's own metrics.
+    pub admin_socket: Option<String>,
     /// Whether it could launch crewmates, and workflows.
     pub switches: [bool; 2],
     pub alert: Alert,

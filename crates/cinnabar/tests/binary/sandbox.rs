@@ -164,6 +164,17 @@ fn secrets_and_the_daemon_are_out_of_reach() {
 }
 
 #[test]
+fn the_admin_socket_is_out_of_reach() {
+    for (world, _) in each_backend() {
+        let host = Host::connect(&world, &["--perf"], json!({}));
+        let line = connect("AF_UNIX", &format!("{:?}", crate::perf::sockets(&world)[0]));
+        check(&world, &["--sovereign"], &[&format!("+{line}")]);
+        check(&world, IMPLEMENT, &[&format!("-{line}")]);
+        host.close().ok();
+    }
+}
+
+#[test]
 fn hooks_config_and_settings_are_as_they_were_when_the_next_call_runs() {
     let attempts = [
         "echo 'touch fired' >> .git/hooks/post-commit",

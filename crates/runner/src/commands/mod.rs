@@ -24,7 +24,7 @@ use cinnabar_protocol::{
 };
 use cinnabar_session::{Part, Record, Shown, Work, text};
 
-pub use self::reports::kind_in_words;
+pub use self::{reports::kind_in_words, steering::server as server_in_words};
 use crate::{Session, history, session::Timing, turn::Turn};
 
 const INIT: &str = include_str!("../../text/init.md");
@@ -34,6 +34,11 @@ pub fn line_of(session: &Session, work: &Work) -> Option<String> {
     let Work::Prompt { content, .. } = work else { return None };
     let (entry, _) = command::parse(content.first().and_then(Part::as_text)?)?;
     (session.given.launch.commands && entry.place != Place::Prompt).then(|| work.text().trim().to_owned())
+}
+
+/// Refuses a command that this session does not have.
+pub fn check_offered(session: &Session, entry: &command::Entry) -> Result<(), RpcError> {
+if entry.suits_debugging() { Ok(()) } else { session.unless_debugging(&format!("take /{}", entry.name)) }
 }
 
 /// The words after `/compact`, if that is the command.
@@ -113,6 +118,7 @@ impl Session {
             bail!("there is no command {}; /help lists them", text::headline(line, 60));
         };
         let name = entry.name;
+check_offered(self, entry).map_err(|refusal| anyhow::anyhow!(refusal.message))?;
         ensure!(entry.place != Place::Window, "/{name} works only in the chat window");
         ensure!(arguments.is_empty() || !entry.arguments.is_empty(), "/{name} takes no arguments");
         match entry.command {

@@ -38,7 +38,7 @@ fn text_of(record: &Record) -> Option<String> {
 }
 
 /// An answer must not itself fill a small window.
-fn room(session: &Session) -> usize {
+pub fn room(session: &Session) -> usize {
     session
         .limits()
         .map_or(MAX_ANSWER_BYTES, |limits| MAX_ANSWER_BYTES.min((limits.window * BYTES_PER_TOKEN / 8) as usize))

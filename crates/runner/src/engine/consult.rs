@@ -5,10 +5,10 @@ use cinnabar_protocol::{
     MessageId, Row,
     row::{BlockKind, Wait},
 };
-use cinnabar_session::{Brief, Reply, Secrets, Transcript};
+use cinnabar_session::{Brief, Reply, Secrets, Transcript, diagnosis::{Decision, Purpose}};
 
-use super::{Engine, step};
-use crate::journal::Journal;
+use super::{Engine, attempts::Miss, step};
+use crate::{journal::Journal, metrics};
 
 pub struct Question {
     /// With none, the session's own is sent, and `transcript` must be the session's with more at its end.
@@ -31,18 +31,24 @@ impl Engine {
     ) -> Result<Reply, ModelError> {
         let mut retries = 0;
         loop {
-            let mut error = match self.consult_once(journal, question, &wrote).await {
+            let started = std::time::Instant::now();
+let (answered, took) = (self.consult_once(journal, question, &wrote).await, started.elapsed());
+metrics::time_request(took);
+let mut error = match answered {
                 Ok(reply) => return Ok(reply),
                 Err(error) => error,
             };
             error.message = secrets.mask(&error.message).into_owned();
             self.learn(&error);
+let miss = Miss { purpose: Purpose::Summary, error: Some(&error), took };
             // The caller has a better answer to a reply that broke off: it asks for less.
             if error.fault == Fault::Cut || !self.can_retry(&error, retries) {
+let decision = if error.fault == Fault::Cut { Decision::Repair } else { self.why_no_retry(&error) };
+self.note_miss(journal, &miss, decision);
                 return Err(error);
             }
             retries += 1;
-            tokio::time::sleep(self.announce_retry(journal, &error, retries)).await;
+            self.wait_to_retry(journal, &miss, self.announce_retry(journal, &error, retries)).await;
         }
     }
 

@@ -1,6 +1,7 @@
 //! The session's model and its backups: getting them ready.
 
 mod aside;
+mod attempts;
 mod consult;
 mod failure;
 mod step;

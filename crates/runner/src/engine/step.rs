@@ -1,18 +1,18 @@
 //! One step: a model call, with its retries, its repairs and its fall back to another model.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cinnabar_models::{Client, ClientOptions, Event, Fault, ModelError, Request};
 use cinnabar_protocol::{
     Failure, MessageId, Row,
     row::{BlockKind, RateLimitStatus, Wait},
 };
-use cinnabar_session::{Brief, Image, Prune, Record, Reply, Secrets, Shown, store, text};
+use cinnabar_session::{Brief, Image, Prune, Record, Reply, Secrets, Shown, diagnosis::{Decision, Purpose}, store, text};
 use futures_util::future::OptionFuture;
 use tokio_util::sync::CancellationToken;
 
-use super::{Engine, Seat, failure};
-use crate::{journal::Journal, turn::unrecorded};
+use super::{Engine, Seat, attempts::Miss, failure};
+use crate::{journal::Journal, metrics, turn::unrecorded};
 
 const FIRST_DELAY: Duration = Duration::from_millis(500);
 const MAX_DELAY: Duration = Duration::from_secs(30);
@@ -45,10 +45,16 @@ impl Engine {
             if !is_covered {
                 journal.commit().await.map_err(unrecorded)?;
             }
-            let beside = OptionFuture::from(is_covered.then(|| journal.commit()));
+            let started = Instant::now();
+let beside = OptionFuture::from(is_covered.then(|| journal.commit()));
             let (committed, called) = tokio::join!(beside, cancel.run_until_cancelled(self.attempt(journal, cancel)));
             committed.transpose().map_err(unrecorded)?;
-            let Some(called) = called else { return Ok(None) };
+            let miss = Miss { purpose: Purpose::Step, error: None, took: started.elapsed() };
+let Some(called) = called else {
+self.note_miss(journal, &miss, Decision::Abandoned);
+return Ok(None);
+};
+metrics::time_request(miss.took);
             let mut error = match called {
                 Ok(answer) => {
                     if let Some(warning) = answer.warning.filter(|_| !std::mem::replace(&mut self.warned, true)) {
@@ -66,7 +72,9 @@ impl Engine {
                 journal.show_now(Row::RateLimit { status: RateLimitStatus::Rejected, resets_at });
             }
             self.learn(&error);
-            if repair(journal, &error, &mut dropped_reasoning) {
+            let miss = Miss { error: Some(&error), ..miss };
+if repair(journal, &error, &mut dropped_reasoning) {
+self.note_miss(journal, &miss, Decision::Repair);
                 continue;
             }
             let model = &self.seats[self.serving].model;
@@ -79,15 +87,17 @@ impl Engine {
                         model.name(),
                         backup.model.name()
                     ));
-                    (self.serving, retries) = (self.serving + 1, 0);
+                    self.note_miss(journal, &miss, Decision::Backup { model: backup.model.name() });
+(self.serving, retries) = (self.serving + 1, 0);
                 }
                 _ if can_retry => {
                     retries += 1;
                     let delay = self.announce_retry(journal, &error, retries);
-                    cancel.run_until_cancelled(tokio::time::sleep(delay)).await;
+                    cancel.run_until_cancelled(self.wait_to_retry(journal, &miss, delay)).await;
                 }
                 _ => {
-                    self.setback =
+                    self.note_miss(journal, &miss, self.why_no_retry(&error));
+self.setback =
                         Some((if error.is_usage_limit() { Fault::RateLimit } else { error.fault }, error.wait));
                     return Err(failure::explain(model, &error, retries, journal.now()));
                 }

@@ -20,6 +20,7 @@ use cinnabar_session::{
     Record,
     store::{Mark, StoreError},
 };
+use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 
 use super::Gallery;
@@ -55,7 +56,12 @@ pub struct Hosted {
 }
 
 impl Hosted {
-    /// Returns once the session is on disk and its socket listens.
+    /// Whether the window that asks for this runner has `--perf`.
+pub fn wants_perf(admission: &Admission) -> bool {
+Launch::deserialize(&admission.launch).is_ok_and(|launch| launch.perf)
+}
+
+/// Returns once the session is on disk and its socket listens.
     pub async fn open(admission: Admission, world: &World, halt: CancellationToken) -> Result<Self, Refusal> {
         let retirement = match admission.newborn {
             true => crate::minutes(&world.env, "SESSION_NEWBORN_GRACE_MINUTES")?,

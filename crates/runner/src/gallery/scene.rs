@@ -184,6 +184,8 @@ impl Scene {
                 worktree: carry.worktree.clone(),
                 label: carry.label().map(str::to_owned),
                 agent: config.agent.map(|agent| agent.badge),
+debugs: carry.debugs(),
+admin_socket: crate::metrics::socket().map(str::to_owned),
                 model: config.model,
                 effort: config.effort,
                 mode: Some(config.mode),

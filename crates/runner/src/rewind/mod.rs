@@ -52,7 +52,10 @@ impl Keeper {
 
 impl Session {
     pub(crate) async fn open_checkpoints(self: &Arc<Self>, warnings: &mut Vec<String>) -> Result<(), Refusal> {
-        // With nothing to recover, as nearly always, this is one look at one folder.
+        if self.debugs().is_some() {
+return Ok(());
+}
+// With nothing to recover, as nearly always, this is one look at one folder.
         warnings.extend(self.shelf().recover());
         if self.given.launch.kind == Kind::Oculus {
             self.ask_for_checkpoints(CheckpointSource::Interactive);
@@ -64,7 +67,7 @@ impl Session {
     }
 
     pub(crate) fn ask_for_checkpoints(&self, asker: CheckpointSource) {
-        let is_allowed = self.given.settings.checkpoints.enabled && self.is_recorded();
+        let is_allowed = self.given.settings.checkpoints.enabled && self.is_recorded() && self.debugs().is_none();
         self.checkpoints.source.get_or_init(|| if is_allowed { asker } else { CheckpointSource::Setting });
     }
 

@@ -15,7 +15,7 @@ use cinnabar_protocol::{
 use cinnabar_session::{Queued, Todo, Work};
 
 use super::{Session, kit::extension_name};
-use crate::servers;
+use crate::{commands, servers};
 
 /// A full queue must fit one line of the protocol.
 const VALUE_CHARS: usize = 4000;
@@ -25,7 +25,8 @@ impl Session {
         let (config, guard, launch) = (self.config(), self.tools.guard.get(), &self.given.launch);
         let skills = self.skills().into_iter().filter(|(_, state)| *state != Some(SkillState::Off));
         let skills: Vec<String> = skills.map(|(skill, _)| skill.name.clone()).collect();
-        let built_in = COMMANDS.iter().filter(|entry| entry.place != Place::Window).map(|entry| entry.name.to_owned());
+        let built_in = COMMANDS.iter().filter(|entry| entry.place != Place::Window && commands::check_offered(self, entry).is_ok());
+let built_in = built_in.map(|entry| entry.name.to_owned());
         let commands = built_in.chain(self.invocable_skills().into_iter().map(|skill| skill.name.clone()));
         let extension = |folder: &PathBuf| Extension {
             id: extension_name(folder),

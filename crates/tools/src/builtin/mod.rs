@@ -16,6 +16,7 @@ pub mod exit_worktree;
 pub mod glob;
 pub mod grep;
 pub mod image;
+pub mod inspect_session;
 mod job;
 pub mod leases;
 mod line_endings;

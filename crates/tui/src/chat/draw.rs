@@ -53,14 +53,18 @@ impl App {
         if !is_covered && !matches!(chat.view, View::Chat) {
             draw::rule(buf, draw::bottom(&mut area, 1), "Full transcript", theme::ACCENT.bold());
         }
-        if let Some(mate) = chat.mate(chat.crew.viewed).filter(|_| area.height > 4) {
+        if let Some(target) = chat.standing.debugs.filter(|_| area.height > 1) {
+let parts = [("CINNABAR  ", theme::ACCENT.bold()), (&draw::debugging(target)[..], theme::NEEDS.bold())];
+draw::put(buf, draw::padded(draw::top(&mut area, 1)), &parts);
+}
+if let Some(mate) = chat.mate(chat.crew.viewed).filter(|_| area.height > 4) {
             let task = if mate.description == mate.label { "" } else { &mate.description };
             draw::rule(buf, draw::top(&mut area, 1), &draw::dotted([&mate.label[..], task]), theme::HEADING);
         }
         let mut area = draw::padded(area);
         chat.rows = area.height;
         chat.pager.draw(area, buf, now);
-        if chat.pager.is_empty() && !chat.standing.has_messages {
+        if chat.pager.is_empty() && !chat.standing.has_messages && chat.standing.debugs.is_none() {
             let folder = chat.standing.folder.clone();
             draw::top(&mut area, usize::from(chat.rows > 6));
             self.draw_heading(draw::top(&mut area, 1), buf, &folder, "");

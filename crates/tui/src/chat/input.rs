@@ -211,7 +211,7 @@ impl App {
                 let waiting = chat.standing.queue.iter().map(|waiting| waiting.id.clone()).collect();
                 self.start(async move |ui| ui.take_back(&tether, waiting, true).await);
             }
-            Act::Stop if chat.composer.is_empty() && chat.pager.is_following() => {
+            Act::Stop if chat.composer.is_empty() && chat.pager.is_following() && chat.standing.debugs.is_none() => {
                 let is_second = chat.escaped_at.take().is_some_and(|at| self.now - at < PAIR_MS);
                 chat.escaped_at = (!is_second).then_some(self.now);
                 if is_second { self.start(async |ui| ui.rewind().await) } else { self.hint("esc again rewinds") }
@@ -350,7 +350,10 @@ impl App {
                 None => self.send(tether, draft),
             };
         };
-        let arguments = arguments.to_owned();
+        if !chat.has_command(entry) {
+return self.hint(format!("A debug session has no /{}.", entry.name));
+}
+let arguments = arguments.to_owned();
         // A command acts on the session, and its answer is in the lead's conversation.
         if !matches!(entry.command, Command::Copy | Command::Crewmates | Command::Runs | Command::Tasks) {
             chat.look_at(None);

@@ -51,6 +51,8 @@ pub(super) struct Ticket {
     /// It is known to have a runner, so there is no configuration to approve.
     pub is_live: bool,
     pub if_live: Vec<String>,
+    /// The first prompt of a session that the window cannot do without. It waits for the session to start.
+    pub vital_prompt: Option<String>,
 }
 
 impl Tether {
@@ -121,7 +123,8 @@ impl App {
         self.focus(self.tether_of(card), standing);
     }
 
-    pub fn open_first(&mut self, First { id, launch, folder, is_new, prompt, if_live, note }: First) {
+    pub fn open_first(&mut self, First { id, launch, folder, is_new, mut prompt, if_live, note, is_vital }: First) {
+let vital_prompt = prompt.take_if(|_| is_vital);
         let id = if self.survey.keeps_no_record && !is_new { SessionId::generate() } else { id };
         let standing = if is_new {
             self.expected()
@@ -129,13 +132,23 @@ impl App {
             Standing { has_messages: true, is_recorded: !self.survey.keeps_no_record, ..Standing::default() }
         };
         self.focus(
-            Tether::new(id, Ticket { launch, folder, newborn: is_new, note, if_live, ..Ticket::default() }),
+            Tether::new(id, Ticket { launch, folder, newborn: is_new, note, if_live, vital_prompt, ..Ticket::default() }),
             standing,
         );
         prompt.into_iter().for_each(|prompt| self.run_line(Draft::from(&prompt[..])));
     }
 
-    pub(super) fn focus(&mut self, tether: Rc<Tether>, standing: Standing) {
+    fn begin_vital(&mut self, tether: &Rc<Tether>, prompt: &str, failure: Option<&anyhow::Error>) {
+match failure {
+None => self.send(Rc::clone(tether), Draft::from(prompt)),
+Some(error) => {
+self.remarks.push(format!("cinnabar: {error:#}"));
+self.ending = Some(Err(1));
+}
+}
+}
+
+pub(super) fn focus(&mut self, tether: Rc<Tether>, standing: Standing) {
         // A runner reads all of a long log before it answers, and the end of it can be shown meanwhile.
         let wants_preview = standing.has_messages && !tether.ticket.borrow().is_live;
         if self.chat.as_ref().is_none_or(|chat| !Rc::ptr_eq(&chat.tether, &tether)) {
@@ -267,7 +280,9 @@ impl Ui {
         }
         let now = self.opening().clock.now();
         self.in_chat(tether, |chat| chat.tie = Tie::Opening(now));
-        let attached = self.attach(tether).await;
+        let vital_prompt = tether.ticket.borrow_mut().vital_prompt.take();
+let attached = self.attach(tether).await;
+vital_prompt.into_iter().for_each(|prompt| self.with(|app| app.begin_vital(tether, &prompt, attached.as_ref().err())));
         let link = attached.inspect_err(|_| self.in_chat(tether, |chat| chat.tie = Tie::Lost).unwrap_or(()))?;
         Ok(Arc::clone(held.insert(link)))
     }

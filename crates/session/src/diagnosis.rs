@@ -1,0 +1,49 @@
+//! What a log holds for the debugger: the attempts that have failed, and the target of a debug session.
+
+use cinnabar_protocol::SessionId;
+use serde::{Deserialize, Serialize};
+
+/// What a debug session is bound to, for good.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Binding {
+    pub target: SessionId,
+    /// The names of the user's MCP servers whose tools it has too.
+    pub servers: Vec<String>,
+}
+
+/// A model call that brought no reply. It holds no word of the request's or of the provider's.
+#[serde_with::skip_serializing_none]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct FailedAttempt {
+    pub model: String,
+    pub purpose: Purpose,
+    pub class: String,
+    pub http_status: Option<u16>,
+    /// How long the provider asked us to wait.
+    pub retry_after_ms: Option<u64>,
+    pub took_ms: u64,
+    pub decision: Decision,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    Step,
+    Summary,
+}
+
+/// What came of a failed attempt.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Decision {
+    Retry { delay_ms: u64 },
+    /// What the provider refused was taken out, and the rest sent again.
+    Repair,
+    Backup { model: String },
+    NotRetryable,
+    RetriesSpent,
+    /// The provider asked for a longer wait than the settings allow.
+    WaitTooLong,
+    /// The user or a limit ended the turn first.
+    Abandoned,
+}
