@@ -109,10 +109,10 @@ pub async fn host_a_session(world: Result<World, Refusal>) -> Result<u8, Refusal
         apart::leave_terminal().map_err(Refusal::load)?;
         let admission = serde_json::from_reader(io::stdin().lock()).map_err(Refusal::load)?;
         let world = world?;
-let admin = Hosted::wants_perf(&admission).then(|| crate::perf::start(&world)).transpose()?;
-Ok((Hosted::open(admission, &world, Stopper::listen().map_err(Refusal::load)?.halt).await?, admin))
+        let admin = Hosted::wants_perf(&admission).then(|| crate::perf::start(&world)).transpose()?;
+        Ok((Hosted::open(admission, &world, Stopper::listen().map_err(Refusal::load)?.halt).await?, admin))
     };
     let (hosted, _admin) = report(opened.await)?;
-hosted.serve().await;
+    hosted.serve().await;
     Ok(0)
 }

@@ -71,7 +71,8 @@ impl Arguments {
 
     /// Prints the disclosure, and returns the launch and its first prompt.
     fn consent(self, transport: &str) -> Result<(Launch, String), Refusal> {
-        let Self { target, prompt, debug_mcp, model, effort, mode, block_tools, max_turns, budget, max_time, .. } = self;
+        let Self { target, prompt, debug_mcp, model, effort, mode, block_tools, max_turns, budget, max_time, .. } =
+            self;
         if target.trim().is_empty() {
             return Err(Refusal::usage("name the session to diagnose by its id or its handle"));
         }

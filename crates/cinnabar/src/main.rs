@@ -66,8 +66,8 @@ fn start() -> Result<u8, Refusal> {
     let Some(cli) = Cli::read()? else { return Ok(0) };
     let (world, move_here) = (world(cli.project.as_deref())?, cli.project.is_some());
     logging::start(&cli.logging, &world)?;
-let _admin = cli.logging.perf.then(|| perf::start(&world)).transpose()?;
-metrics::socket().into_iter().for_each(|socket| console::say(&format!("the admin socket is {socket}")));
+    let _admin = cli.logging.perf.then(|| perf::start(&world)).transpose()?;
+    metrics::socket().into_iter().for_each(|socket| console::say(&format!("the admin socket is {socket}")));
     if local::is_to_be_offered(&cli, &world) {
         block_on(local::run(Default::default(), &world))?;
     }
@@ -78,7 +78,7 @@ metrics::socket().into_iter().for_each(|socket| console::say(&format!("the admin
         Some(Command::Daemon(command)) => block_on(daemon::run(command, &world)),
         Some(Command::Sessions(args)) => block_on(async { sessions::run(args, &world).await.map(|()| 0) }),
         Some(Command::Debug(args)) => block_on(debug::run(*args, world)),
-Some(Command::Services(args)) => {
+        Some(Command::Services(args)) => {
             block_on(async { services::run(args, &world).await.map(|()| 0).map_err(Refusal::load) })
         }
         Some(Command::Schedule(command)) => block_on(schedule::run(command, &world)),

@@ -28,7 +28,8 @@ pub fn start(world: &World) -> Result<Admin, Refusal> {
 fn listen(world: &World) -> io::Result<Admin> {
     let admin = Admin(Sockets::open(&world.home, &world.env)?.folder().join(format!("{}.perf", std::process::id())));
     file::create_private_dir(&admin.0)?;
-    let (socket, runtime) = (admin.0.join("admin.sock"), tokio::runtime::Builder::new_current_thread().enable_all().build()?);
+    let (socket, runtime) =
+        (admin.0.join("admin.sock"), tokio::runtime::Builder::new_current_thread().enable_all().build()?);
     let listener = {
         let _within = runtime.enter();
         Listener::bind(socket.clone())?

@@ -42,7 +42,7 @@ pub async fn run(args: Run, move_here: bool, world: &World) -> Result<u8, Refusa
     if let Some(error) = bad_schema {
         return Err(Refusal::usage(format!("--schema is not a JSON Schema: {}", error.message)));
     }
-let source = async {
+    let source = async {
         Ok(if let Some(id) = restore {
             if prompt.is_some() || !words.is_empty() {
                 console::say("warning: --restore-files only restores files, so the prompt is not sent");
@@ -52,16 +52,23 @@ let source = async {
             first_row().await?
         } else {
             Some(prompt_of(prompt.unwrap_or(words.join(" ")), &launch).await?)
-        })};
-carry_out(&launch, source, (format, partial), input.is_some(), world).await
+        })
+    };
+    carry_out(&launch, source, (format, partial), input.is_some(), world).await
 }
 
 /// Runs exactly this prompt, and reads no standard input.
 pub async fn one_prompt(launch: &Launch, prompt: String, format: Format, world: &World) -> Result<u8, Refusal> {
-carry_out(launch, async { Ok(Some(Source::Prompt(prompt))) }, (format, false), false, world).await
+    carry_out(launch, async { Ok(Some(Source::Prompt(prompt))) }, (format, false), false, world).await
 }
 
-async fn carry_out(launch: &Launch, source: impl Future<Output = Result<Option<Source>, Refusal>>, (format, partial): (Format, bool), reads_rows: bool, world: &World) -> Result<u8, Refusal> {
+async fn carry_out(
+    launch: &Launch,
+    source: impl Future<Output = Result<Option<Source>, Refusal>>,
+    (format, partial): (Format, bool),
+    reads_rows: bool,
+    world: &World,
+) -> Result<u8, Refusal> {
     let stopper = Stopper::listen().map_err(Refusal::load)?;
     let console =
         Console::new(format, partial, reads_rows, world.clock, stopper.halt.clone()).map_err(Refusal::load)?;

@@ -46,9 +46,9 @@ pub async fn run(args: Window, move_here: bool, mut world: World) -> Result<u8, 
         }
         None => {
             let first = match args.first {
-None => first(&launch, args.chat, args.prompt, &world).await?,
-given => given,
-};
+                None => first(&launch, args.chat, args.prompt, &world).await?,
+                given => given,
+            };
             if args.multiplex && world.env.get(multiplex::FAREWELL).is_none() {
                 let has_prompt = first.is_some_and(|first| first.prompt.is_some());
                 return multiplex::run(&executable, &launch, has_prompt, &sockets, &world);
@@ -58,8 +58,8 @@ given => given,
         }
     };
     // A restart has dropped the flags.
-let _admin = (others.perf && metrics::socket().is_none()).then(|| crate::perf::start(&world)).transpose()?;
-let relay = world.env.path(multiplex::FAREWELL);
+    let _admin = (others.perf && metrics::socket().is_none()).then(|| crate::perf::start(&world)).transpose()?;
+    let relay = world.env.path(multiplex::FAREWELL);
     let World { env, home, folder, clock, .. } = world;
     let opening = Opening {
         sockets,
@@ -92,7 +92,7 @@ pub fn fixed_at_start(launch: &Launch) -> Option<&'static str> {
         (launch.worktree.is_some() || launch.move_here, "its folder"),
         (limits.steps.is_some() || limits.budget_usd.is_some() || limits.time.is_some(), "its limits"),
         (launch.perf, "--perf"),
-(launch.replay_to.is_some(), "its history"),
+        (launch.replay_to.is_some(), "its history"),
         (launch.agent.is_some() || launch.roles.is_some(), "its roles"),
         (launch.brief.is_some() || launch.brief_addition.is_some(), "its brief"),
         (!launch.servers.is_empty() || launch.only_these_servers, "its MCP servers"),
@@ -146,7 +146,7 @@ async fn first(launch: &Launch, chat: bool, prompt: Option<String>, world: &Worl
         prompt: prompt.filter(|prompt| !prompt.trim().is_empty()),
         if_live: commands.into_iter().flatten().collect(),
         note: None,
-is_vital: false,
+        is_vital: false,
     }))
 }
 
@@ -226,7 +226,7 @@ impl Setup for Configuration {
             keeps_no_record: launch.ephemeral || settings.records.retention_days == 0,
             switches: [settings.crew.enabled, settings.crew.workflows],
             admin_socket: metrics::socket().map(str::to_owned),
-leaves_mouse: !settings.screen.mouse,
+            leaves_mouse: !settings.screen.mouse,
             alert: match settings.screen.notify {
                 Notify::Bell => Alert::Bell,
                 Notify::Desktop => Alert::Desktop,

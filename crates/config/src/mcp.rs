@@ -82,7 +82,7 @@ impl Loader<'_> {
                 }
             }
         }
-servers
+        servers
     }
 
     /// Returns the file that now holds the server.

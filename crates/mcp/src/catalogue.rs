@@ -84,7 +84,7 @@ impl Catalogue {
             description: description.trim().chars().take(DESCRIPTION_CHARS).collect(),
             schema,
             read_only: listed["annotations"]["readOnlyHint"] == true,
-is_direct: action == Action::CallTool,
+            is_direct: action == Action::CallTool,
         };
         let holder = self.offers.entry(tool.registered_as.clone()).or_insert(Offer { tool, action });
         if holder.tool.name != name {

@@ -161,12 +161,12 @@ impl Runner {
 impl Session {
     fn verdict(&self, prepared: &Prepared) -> Verdict {
         match self.tools.guard.get().judge(&prepared.tool, &prepared.access) {
-Verdict::Ask { .. } if prepared.access == Access::Publish && self.given.launch.kind == Kind::Headless => {
-let reason = "it may change something, and a debug session does that only for a user at its window";
-Verdict::Deny { reason: reason.to_owned() }
-}
-verdict => verdict,
-}
+            Verdict::Ask { .. } if prepared.access == Access::Publish && self.given.launch.kind == Kind::Headless => {
+                let reason = "it may change something, and a debug session does that only for a user at its window";
+                Verdict::Deny { reason: reason.to_owned() }
+            }
+            verdict => verdict,
+        }
     }
 
     /// Judges a call that belongs to no turn. A script's input is not the host's to change.

@@ -168,10 +168,10 @@ impl Briefing {
             (Topic::Contract, session.contract_brief()),
         ]
         .map(|(topic, text)| {
-// A debug session has no folder, and its own prompt says what it may do.
-let is_moot = matches!(topic, Topic::Place | Topic::Mode) && session.debugs().is_some();
-masked(session, topic, if is_moot { "" } else { &text })
-})
+            // A debug session has no folder, and its own prompt says what it may do.
+            let is_moot = matches!(topic, Topic::Place | Topic::Mode) && session.debugs().is_some();
+            masked(session, topic, if is_moot { "" } else { &text })
+        })
         .into()
     }
 }

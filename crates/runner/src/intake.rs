@@ -104,8 +104,11 @@ impl Runner {
     pub(crate) fn take_prompt(&self, id: InputId, content: Vec<Part>, turn: &Turn) {
         let expansion =
             content.first().and_then(Part::as_text).and_then(|prompt| commands::expansion(&self.session, prompt));
-        let expansion =
-            expansion.into_iter().chain(self.session.initial_prompt()).chain(self.session.procedure()).reduce(|one, more| one + "\n\n" + &more);
+        let expansion = expansion
+            .into_iter()
+            .chain(self.session.initial_prompt())
+            .chain(self.session.procedure())
+            .reduce(|one, more| one + "\n\n" + &more);
         self.session.begin_checkpoint(&id);
         self.session.journal.stage(Record::Input { id, turn_id: turn.outcome.turn_id, content, expansion });
     }

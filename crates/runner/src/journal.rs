@@ -178,14 +178,14 @@ impl Journal {
         let mut pages = self.pages();
         let entry = Entry { seq: pages.state.seq + 1, at: self.clock.now(), record };
         pages.progress = match entry.record {
-Record::Asked { .. } => None,
-Record::AttemptFailed(_) | Record::Warned(_) => pages.progress,
-_ => Some(entry.at),
-};
-// What a fork copies is staged outside any turn, and is not this process's work.
-if pages.turn.is_some() {
-metrics::count(&entry.record);
-}
+            Record::Asked { .. } => None,
+            Record::AttemptFailed(_) | Record::Warned(_) => pages.progress,
+            _ => Some(entry.at),
+        };
+        // What a fork copies is staged outside any turn, and is not this process's work.
+        if pages.turn.is_some() {
+            metrics::count(&entry.record);
+        }
         pages.records.push(entry.clone());
         pages.state.apply(entry);
     }
@@ -211,18 +211,18 @@ metrics::count(&entry.record);
             return;
         }
         self.stage(match self.has_screen() {
-true => Record::Shown(Shown::Notice { tone: Tone::Warning, text: notice.text.clone() }),
-false => Record::Warned(notice.text.clone()),
-});
+            true => Record::Shown(Shown::Notice { tone: Tone::Warning, text: notice.text.clone() }),
+            false => Record::Warned(notice.text.clone()),
+        });
         self.pages().notices.push(notice.clone());
         self.show(Row::Notice(notice));
     }
 
     fn has_screen(&self) -> bool {
-self.read(|state| state.carry.config.as_ref().is_some_and(|config| config.kind == Kind::Oculus))
-}
+        self.read(|state| state.carry.config.as_ref().is_some_and(|config| config.kind == Kind::Oculus))
+    }
 
-/// Puts a line in the conversation of a session that has a screen.
+    /// Puts a line in the conversation of a session that has a screen.
     pub fn tell(&self, tone: Tone, text: &str) {
         if self.has_screen() {
             self.stage(Record::Shown(Shown::Notice { tone, text: text.to_owned() }));
@@ -264,8 +264,8 @@ self.read(|state| state.carry.config.as_ref().is_some_and(|config| config.kind =
         };
         if !records.is_empty() {
             let started = std::time::Instant::now();
-self.store.append(self.lease, &records).await?;
-metrics::time_sync(started.elapsed());
+            self.store.append(self.lease, &records).await?;
+            metrics::time_sync(started.elapsed());
         }
         let rows: Vec<_> = {
             let pages = &mut *self.pages();

@@ -93,7 +93,7 @@ impl Launch {
             worktree,
             heritage,
             replay_to: None,
-debugging: None,
+            debugging: None,
             replay_before: None,
             restore_files: None,
             keep_saved: true,

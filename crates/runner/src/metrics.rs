@@ -140,7 +140,12 @@ pub fn render() -> String {
             ("cinnabar_turns_total", "counter", "Turns that have ended.", turns.samples("status")),
             ("cinnabar_steps_total", "counter", "Replies of the model.", sample(Some(steps))),
             ("cinnabar_tool_calls_total", "counter", "Tool calls that have ended.", tool_calls.samples("status")),
-            ("cinnabar_tokens_total", "counter", "Tokens. Input includes both kinds of cached.", tokens.samples("kind")),
+            (
+                "cinnabar_tokens_total",
+                "counter",
+                "Tokens. Input includes both kinds of cached.",
+                tokens.samples("kind"),
+            ),
             ("cinnabar_failed_requests_total", "counter", "Model requests with no reply.", failures.samples("class")),
             ("cinnabar_retries_total", "counter", "Model requests sent again after a wait.", sample(Some(retries))),
             ("cinnabar_compactions_total", "counter", "Compactions.", sample(Some(compactions))),

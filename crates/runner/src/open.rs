@@ -64,11 +64,11 @@ impl Runner {
         halt: CancellationToken,
         warnings: &mut Vec<String>,
     ) -> Result<Self, Refusal> {
-                let source = locate::source(&*world.store, &launch.start, &world.folder).await?;
-let is_debugging = source.as_ref().map_or(launch.debugging.is_some(), |source| source.meta.debugs.is_some());
-let confined = is_debugging.then(|| debugger::confined(launch, warnings));
-let launch = confined.as_ref().unwrap_or(launch);
-let name = launch.worktree.as_deref().map(Name::parse).transpose().map_err(Refusal::usage)?;
+        let source = locate::source(&*world.store, &launch.start, &world.folder).await?;
+        let is_debugging = source.as_ref().map_or(launch.debugging.is_some(), |source| source.meta.debugs.is_some());
+        let confined = is_debugging.then(|| debugger::confined(launch, warnings));
+        let launch = confined.as_ref().unwrap_or(launch);
+        let name = launch.worktree.as_deref().map(Name::parse).transpose().map_err(Refusal::usage)?;
         let own = own_folder(source.as_ref().filter(|_| !launch.move_here), &world.folder, warnings);
         let (folder, launched_in) = worktree::in_checkout(own.as_ref().unwrap_or(&world.folder));
         let folder = &folder;
@@ -146,7 +146,9 @@ impl Opening<'_> {
             .run_until_cancelled(runner.engine.follow(&runner.session, &mut self.loader.warnings))
             .await;
         let ready = match followed.unwrap_or_else(|| Err(Refusal::load("stopped while waiting for the keyCommand"))) {
-Ok(()) if runner.session.debugs().is_some() => debugger::await_servers(&runner.session, self.source.is_none()).await,
+            Ok(()) if runner.session.debugs().is_some() => {
+                debugger::await_servers(&runner.session, self.source.is_none()).await
+            }
             // Last, so that a launch that is refused for another reason leaves no worktree.
             Ok(()) => runner.session.take_place(wish, &mut self.loader.warnings).await,
             refused => refused,
@@ -215,10 +217,10 @@ Ok(()) if runner.session.debugs().is_some() => debugger::await_servers(&runner.s
         let catalogue = Catalogue::new(&env, &self.settings.compat_provider, &self.settings.models.specs);
         let secrets = catalogue.withdraw_keys(&mut env);
         if let Some(debugging) = launch.debugging.as_ref().filter(|_| self.source.is_none()) {
-debugger::bind(journal, debugging, self.world).await?;
-}
-let carry = journal.read(|state| state.carry.clone());
-debugger::check_binding(&carry)?;
+            debugger::bind(journal, debugging, self.world).await?;
+        }
+        let carry = journal.read(|state| state.carry.clone());
+        debugger::check_binding(&carry)?;
         let mut config = self.config(carry.config.as_ref(), &catalogue).await?;
         let roles = roles::load(&mut self.loader, launch, &config);
         roles::assume(&mut config, carry.config.as_ref(), launch, &roles, &catalogue, &mut self.loader.warnings)?;
@@ -254,10 +256,10 @@ debugger::check_binding(&carry)?;
         });
         let retention = Duration::from_hours(24) * self.settings.records.retention_days;
         let mut roster = roster.map_err(Refusal::usage)?;
-if carry.binding.is_some() {
-roster = roster.for_debugging(Arc::new(Direct(Served(hub.clone()))));
-}
-let tools = Context {
+        if carry.binding.is_some() {
+            roster = roster.for_debugging(Arc::new(Direct(Served(hub.clone()))));
+        }
+        let tools = Context {
             folder: self.folder.to_owned(),
             roster,
             guard: Swap::new(guard),
@@ -320,9 +322,13 @@ let tools = Context {
     fn hub(&mut self, env: &mut Env, journal: &Journal, secrets: &Secrets) -> Result<Hub, Refusal> {
         let only_named = self.launch.only_these_servers || self.launch.lean;
         let servers = match journal.read(|state| state.carry.binding.clone()) {
-Some(binding) => debugger::chosen_servers(&mut self.loader, &self.world.env, &binding.servers, self.source.is_none())?,
-None => self.loader.mcp_servers(&self.world.env, &self.launch.servers, only_named).map_err(Refusal::usage)?,
-};
+            Some(binding) => {
+                debugger::chosen_servers(&mut self.loader, &self.world.env, &binding.servers, self.source.is_none())?
+            }
+            None => {
+                self.loader.mcp_servers(&self.world.env, &self.launch.servers, only_named).map_err(Refusal::usage)?
+            }
+        };
         servers.values().flat_map(|server| server.secrets()).for_each(|secret| secrets.add(secret));
         // A key is kept from commands under whatever name it has.
         env.remove_values(|value| secrets.are_in(value));

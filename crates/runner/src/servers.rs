@@ -19,14 +19,14 @@ const SEARCH_PATIENCE: Duration = Duration::from_secs(10);
 pub struct Served(pub Hub);
 
 pub fn offered(tool: McpTool) -> ServerTool {
-let spec = ToolSpec { name: tool.registered_as, description: tool.description, schema: tool.schema };
-ServerTool { spec, read_only: tool.read_only }
+    let spec = ToolSpec { name: tool.registered_as, description: tool.description, schema: tool.schema };
+    ServerTool { spec, read_only: tool.read_only }
 }
 
 #[async_trait]
 impl Servers for Served {
     fn tools(&self) -> Vec<ServerTool> {
-self.0.tools().into_iter().map(offered).collect()
+        self.0.tools().into_iter().map(offered).collect()
     }
 
     fn connecting(&self) -> Vec<String> {

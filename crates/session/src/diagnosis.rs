@@ -36,10 +36,14 @@ pub enum Purpose {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Decision {
-    Retry { delay_ms: u64 },
+    Retry {
+        delay_ms: u64,
+    },
     /// What the provider refused was taken out, and the rest sent again.
     Repair,
-    Backup { model: String },
+    Backup {
+        model: String,
+    },
     NotRetryable,
     RetriesSpent,
     /// The provider asked for a longer wait than the settings allow.

@@ -53,7 +53,7 @@ impl Meta {
             subagent_name: descent.map(|descent| descent.role.clone()),
             created_at: header.map_or(0, |header| header.created_at),
             forked_from: header.and_then(|header| header.forked_from),
-debugs: carry.debugs(),
+            debugs: carry.debugs(),
             folder: config.map(|config| config.folder.clone()),
             project: config.map(|config| config.project.clone()),
             title: carry.name().map(str::to_owned),

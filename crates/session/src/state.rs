@@ -152,7 +152,7 @@ impl Carry {
                 self.config = Some(config.clone());
             }
             Record::Briefed(brief) => self.brief = Some(brief.clone()),
-Record::Bound(binding) => self.binding = Some(binding.clone()),
+            Record::Bound(binding) => self.binding = Some(binding.clone()),
             Record::Titled(title) => self.title = Some(title.clone()),
             Record::TitleWritten(written) => {
                 self.naming.take(written);
@@ -210,8 +210,8 @@ Record::Bound(binding) => self.binding = Some(binding.clone()),
             Record::Told(_)
             | Record::Shown(_)
             | Record::Note(_)
-| Record::AttemptFailed(_)
-| Record::Warned(_)
+            | Record::AttemptFailed(_)
+            | Record::Warned(_)
             | Record::Asked { .. }
             | Record::ToolStarted { .. }
             | Record::Pruned { .. } => {}
@@ -331,9 +331,9 @@ impl State {
             | Record::Shown(_)
             | Record::Asked { .. }
             | Record::Ruled(_)
-| Record::Bound(_)
-| Record::AttemptFailed(_)
-| Record::Warned(_)
+            | Record::Bound(_)
+            | Record::AttemptFailed(_)
+            | Record::Warned(_)
             | Record::Dequeued(_)
             | Record::Enrolled(_)
             | Record::Charted { .. }

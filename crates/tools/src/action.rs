@@ -97,7 +97,7 @@ impl Access {
                 | Self::Question
                 | Self::Plan
                 | Self::Server { read_only: false }
-| Self::Publish
+                | Self::Publish
                 | Self::Worktree(_)
                 | Self::Crew(None)
                 | Self::Schedule { .. }

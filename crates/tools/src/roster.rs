@@ -11,7 +11,7 @@ use cinnabar_session::{Call, Rule, ToolSpec, text};
 use serde_json::{Map, Value};
 
 use crate::{
-    Action, Guard, Prepared, Servers, Swap, View,
+    Access, Action, Guard, Prepared, Servers, Swap, View,
     conversation::CONTRACT_TOOL,
     external::ServerCall,
     table::{SEARCH, TOOLS, Tier, Tool},
@@ -75,7 +75,7 @@ impl Roster {
         Needs { lean, toolset, has_skills, is_in_git, has_memory, can_answer, is_crewmate, servers }: Needs<'_>,
     ) -> Result<Self> {
         let is_wanted = |tool: &&Tool| match toolset {
-_ if tool.tier == Tier::Debugging => false,
+            _ if tool.tier == Tier::Debugging => false,
             _ if ["Retain", "Recall"].contains(&tool.name) && (lean || !has_memory) => false,
             _ if is_crewmate && tool.tier == Tier::Crew => true,
             // A crewmate stays where it was put, and has no plan of its own to present.
@@ -90,7 +90,7 @@ _ if tool.tier == Tier::Debugging => false,
         };
         if let Some(unknown) = toolset.into_iter().flatten().find(|name| !Self::is_tool(name)) {
             let names = TOOLS.iter().filter(|tool| tool.tier != Tier::Debugging).map(|tool| tool.name);
-let names = Vec::from_iter(names).join(", ");
+            let names = Vec::from_iter(names).join(", ");
             bail!("--toolset names `{unknown}`, which is not a tool; the tools are {names}");
         }
         Ok(Self {
@@ -262,11 +262,11 @@ let names = Vec::from_iter(names).join(", ");
                 let servers = Arc::clone(servers.as_ref().context("There are no MCP servers.")?);
                 let action = Box::new(ServerCall { servers, name: name.to_owned(), input: input.clone() });
                 let is_debugging = self.tools.iter().any(|tool| tool.tier == Tier::Debugging);
-let access = match action.access(view)? {
-Access::Server { read_only: false } if is_debugging => Access::Publish,
-access => access,
-};
-Ok(Prepared { tool: name.to_owned(), input, access, action, confinement: None })
+                let access = match action.access(view)? {
+                    Access::Server { read_only: false } if is_debugging => Access::Publish,
+                    access => access,
+                };
+                Ok(Prepared { tool: name.to_owned(), input, access, action, confinement: None })
             }
         }
     }

@@ -300,8 +300,8 @@ impl App {
     /// For the terminal's title bar.
     pub fn title(&self) -> String {
         let standing = self.chat.as_ref().filter(|_| self.screen == Screen::Chat).map(|chat| &chat.standing);
-let label = standing.and_then(|standing| standing.debugs.map(draw::debugging).or(standing.label.clone()));
-let name = label.as_deref().unwrap_or(draw::folder_name(&self.survey.project));
+        let label = standing.and_then(|standing| standing.debugs.map(draw::debugging).or(standing.label.clone()));
+        let name = label.as_deref().unwrap_or(draw::folder_name(&self.survey.project));
         draw::dotted([&draw::needing(self.board.needs.len())[..], name, "Cinnabar"])
     }
 

@@ -146,7 +146,7 @@ pub fn engine(model: &str, effort: Option<Effort>) -> String {
 
 /// What marks a debug session, in its header and in the terminal's title.
 pub fn debugging(target: cinnabar_protocol::SessionId) -> String {
-format!("DEBUG target {}", target.handle())
+    format!("DEBUG target {}", target.handle())
 }
 
 pub fn folder_name(path: &str) -> &str {

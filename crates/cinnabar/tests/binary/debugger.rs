@@ -79,7 +79,8 @@ fn the_cause_of_a_failed_run_is_reached_and_the_target_keeps_its_bytes() {
         assert_eq!(run["counters"]["failed_attempts"], json!({"invalid_request": 1, "server": 1}));
         assert_eq!([&status[0]["available"], &status[0]["complete"], &status[0]["live"]], [true, true, false]);
 
-        let kinds = |page: &[Value]| Vec::from_iter(page[1..].iter().map(|row| row["kind"].as_str().unwrap())).join(" ");
+        let kinds =
+            |page: &[Value]| Vec::from_iter(page[1..].iter().map(|row| row["kind"].as_str().unwrap())).join(" ");
         assert_eq!(kinds(&transcript), "prompt reply result run_ended");
         assert_eq!(transcript[3]["tool"], "Bash");
         has(transcript[3]["text"].as_str().unwrap(), "absent.toml: No such file");
@@ -133,7 +134,8 @@ fn the_first_turn_is_in_order_and_a_prompt_replaces_only_the_objective() {
     let ran = world.cinnabar(&["debug", TARGET]).ok();
     has(&ran.stderr, "prompts, model output, tool arguments and results, paths and secrets");
     let usual = world.server.last().said().join("\n");
-    let parts = ["Objective: Find out", "status view", "transcript view", "`before`", "Likely cause", "<debugger-runtime>"];
+    let parts =
+        ["Objective: Find out", "status view", "transcript view", "`before`", "Likely cause", "<debugger-runtime>"];
     assert!(parts.map(|part| usual.find(part).expect(part)).is_sorted() && usual.ends_with("</debugger-runtime>"));
     has(&usual, "\ntransport: in-process\n");
 
@@ -170,8 +172,7 @@ fn a_target_is_a_whole_id_or_a_handle_that_fits_one_session() {
 #[test]
 fn a_debug_session_has_nothing_else_however_it_comes_back() {
     let world = with_target();
-    let hook = json!([{"hooks": [{"type": "command", "command": format!("touch {}/hooked", world.project.display())}]}]);
-    world.user_settings(json!({"events": {"hooks": {"UserPromptSubmit": hook}}}));
+    world.user_settings(json!({"events": {"hooks": {"turn.start": [{"run": "touch hooked"}]}}}));
     world.write("AGENTS.md", "a project's instruction");
     world.write(".cinnabar/skills/ship/SKILL.md", "---\ndescription: Ships it\n---\nbody");
     let server = json!({"mcpServers": {"s": {"command": "touch", "args": ["served"]}}}).to_string();
@@ -181,7 +182,8 @@ fn a_debug_session_has_nothing_else_however_it_comes_back() {
 
     let wider = ["--toolset", "Bash", "--mcp", &server, "--agent", "cinnabar-scout", "--worktree", "w"];
     for flags in [&[][..], &["--fork"], &wider] {
-        let calls = Reply::bash("touch ran").and_call("Read", json!({"file_path": "AGENTS.md"})).and_call("Agent", json!({}));
+        let calls =
+            Reply::bash("touch ran").and_call("Read", json!({"file_path": "AGENTS.md"})).and_call("Agent", json!({}));
         let results = world.results_with(&[&["--sovereign", "-r", id], flags].concat(), [calls]);
         assert!(results.len() >= 3 && results.iter().all(|result| result.ends_with("Use one of: InspectSession.")));
         let request = world.server.last();
@@ -222,7 +224,8 @@ fn the_window_names_its_target_and_hides_what_could_replace_it() {
     has(&world.server.last().said().concat(), "\ntransport: local\n");
 
     window.send("/session").row(&["Target", &format!("\"{TARGET}\"")]).press("t").shows("copy the target's id");
-    window.until("the copy", |window| window.output().contains("]52;c;MDE5MDAwMDAtYWFhYS03MDAwLTgwMDAtMDAwMDAwMDAwMDAx"));
+    window
+        .until("the copy", |window| window.output().contains("]52;c;MDE5MDAwMDAtYWFhYS03MDAwLTgwMDAtMDAwMDAwMDAwMDAx"));
     window.paste("/c").shows("/compact").hides("/clear").press(ESC).press("\x03").hides("> /c");
     window.send("!touch ran").shows("so it cannot run a command").press("\x03").hides("> !touch");
     window.send("/effort").shows("There is no /effort").press("\x03").hides("> /effort");

@@ -44,7 +44,11 @@ fn a_run_counts_its_work_on_an_owner_only_socket_that_goes_with_it() {
     let (world, cue) = (World::new(), Arc::default());
     world.run(&["what a fork copies is not counted"]).ok();
     let busy = Reply::error(529, "busy").header("retry-after-ms", "1");
-    world.server.replies([Reply::bash("true").and_bash("false").input_tokens(900), busy, Reply::text("ok").after(&cue)]);
+    world.server.replies([
+        Reply::bash("true").and_bash("false").input_tokens(900),
+        busy,
+        Reply::text("ok").after(&cue),
+    ]);
     let running = world.spawn(&["--perf", "--sovereign", "-c", "--fork", "go"]);
     wait_for("the last request", || world.server.count() == 4);
     let [socket] = &sockets(&world)[..] else { panic!("there is not one socket") };
@@ -63,7 +67,9 @@ fn a_run_counts_its_work_on_an_owner_only_socket_that_goes_with_it() {
     }
     assert!(metric(socket, "cinnabar_sync_seconds_count") >= 3.0 && metric(socket, "process_open_fds") > 3.0);
     assert!(metric(socket, "process_resident_memory_bytes") > 1e6);
-    for (path, status) in [("/", 404), ("/debug/pprof/profile?seconds=121", 400), ("/debug/pprof/profile?seconds=x", 400)] {
+    for (path, status) in
+        [("/", 404), ("/debug/pprof/profile?seconds=121", 400), ("/debug/pprof/profile?seconds=x", 400)]
+    {
         assert_eq!(get(socket, path).0, status);
     }
     cue.set(()).unwrap();
@@ -95,13 +101,14 @@ fn a_profile_names_the_functions_of_a_busy_runner_and_one_is_taken_at_a_time() {
 fn a_chat_has_a_socket_for_its_window_and_one_for_its_runner_and_none_without_the_flag() {
     let world = World::new();
     let plain = world.chat(&[]);
-    assert_eq!(sockets(&world), [Path::new(""); 0]);
+    assert!(sockets(&world).is_empty());
     let window = world.chat(&["--perf"]);
     window.say("hello", "done").resize(160, 24).send("/session");
     let (sockets, runners) = (sockets(&world), world.runners());
     assert_eq!(sockets.len(), 2);
     for socket in &sockets {
-        let is_runner = runners.iter().any(|pid| socket.parent().unwrap().ends_with(format!("{}.perf", pid.as_raw_pid())));
+        let is_runner =
+            runners.iter().any(|pid| socket.parent().unwrap().ends_with(format!("{}.perf", pid.as_raw_pid())));
         window.row(&[if is_runner { "Runner" } else { "Window" }, socket.to_str().unwrap()]);
         assert_eq!(metric(socket, "cinnabar_steps_total"), f64::from(is_runner));
     }

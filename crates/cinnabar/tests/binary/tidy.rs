@@ -81,7 +81,7 @@ fn the_manual_names_every_flag_and_setting() {
         "trust",
         "runner",
         "daemon",
-"debug",
+        "debug",
         "local",
         "health",
         "services",

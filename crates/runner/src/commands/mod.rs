@@ -38,7 +38,7 @@ pub fn line_of(session: &Session, work: &Work) -> Option<String> {
 
 /// Refuses a command that this session does not have.
 pub fn check_offered(session: &Session, entry: &command::Entry) -> Result<(), RpcError> {
-if entry.suits_debugging() { Ok(()) } else { session.unless_debugging(&format!("take /{}", entry.name)) }
+    if entry.suits_debugging() { Ok(()) } else { session.unless_debugging(&format!("take /{}", entry.name)) }
 }
 
 /// The words after `/compact`, if that is the command.
@@ -118,7 +118,7 @@ impl Session {
             bail!("there is no command {}; /help lists them", text::headline(line, 60));
         };
         let name = entry.name;
-check_offered(self, entry).map_err(|refusal| anyhow::anyhow!(refusal.message))?;
+        check_offered(self, entry).map_err(|refusal| anyhow::anyhow!(refusal.message))?;
         ensure!(entry.place != Place::Window, "/{name} works only in the chat window");
         ensure!(arguments.is_empty() || !entry.arguments.is_empty(), "/{name} takes no arguments");
         match entry.command {

@@ -21,7 +21,7 @@ const SUMMARY_CHARS: usize = 80;
 pub fn help(session: &Session) -> String {
     let has_window = session.config().kind == Kind::Oculus;
     let commands = COMMANDS.iter().filter(|entry| has_window || entry.place != Place::Window);
-let commands = commands.filter(|entry| super::check_offered(session, entry).is_ok());
+    let commands = commands.filter(|entry| super::check_offered(session, entry).is_ok());
     let line = |Entry { name, arguments, summary, .. }: &Entry| {
         format!("{}: {summary}", code(format!("/{name} {arguments}").trim_end()))
     };
@@ -49,7 +49,7 @@ pub fn session(session: &Session) -> String {
     let header = carry.header.as_ref();
     let facts = [
         ("Id", Some(code(session.id()))),
-("Debug target", carry.debugs().map(code)),
+        ("Debug target", carry.debugs().map(code)),
         ("Title", carry.name().map(quote)),
         ("Kind", Some(kind_in_words(config.kind).to_owned())),
         ("Agent", config.agent.as_ref().map(|agent| code(&agent.badge.name))),
@@ -61,7 +61,7 @@ pub fn session(session: &Session) -> String {
         ("Started", header.map(|header| clock::local(header.created_at))),
         ("Forked from", header.and_then(|header| header.forked_from).map(code)),
         ("Metrics", crate::metrics::socket().map(code)),
-("Record", (!is_recorded).then(|| "none is kept".to_owned())),
+        ("Record", (!is_recorded).then(|| "none is kept".to_owned())),
     ];
     list(facts.into_iter().filter_map(|(name, value)| Some(format!("{name}: {}", value?))))
 }

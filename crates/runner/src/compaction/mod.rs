@@ -29,7 +29,7 @@ pub use self::{
     limits::{Switch, held_off_by},
     pressure::Pressure,
     report::report,
-search::room as room_for_result,
+    search::room as room_for_result,
 };
 use crate::Session;
 
@@ -111,10 +111,10 @@ impl Conversation for Session {
     }
 
     async fn inspect(&self, asked: cinnabar_tools::conversation::Inspection) -> Result<String> {
-crate::debugger::inspect(self, asked).await
-}
+        crate::debugger::inspect(self, asked).await
+    }
 
-async fn record(&self, number: u64) -> Result<String> {
+    async fn record(&self, number: u64) -> Result<String> {
         search::show(self, number).await
     }
 }

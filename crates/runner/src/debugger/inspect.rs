@@ -25,7 +25,8 @@ pub async fn inspect(session: &Session, asked: Inspection) -> Result<String> {
     let target = session.debugs().context("This session has no target.")?;
     let handle = asked.handle.as_deref().map(str::trim).filter(|handle| !["", "target"].contains(handle));
     let heading = json!({ "view": asked.view, "of": handle.unwrap_or("target") });
-    let mut sheet = Sheet::new(&asked, compaction::room_for_result(session).clamp(ROOM.0, ROOM.1), &session.tools.secrets);
+    let mut sheet =
+        Sheet::new(&asked, compaction::room_for_result(session).clamp(ROOM.0, ROOM.1), &session.tools.secrets);
     match fill(&mut sheet, &*session.given.saved, target, handle, asked.view).await {
         Ok(facts) if asked.view == Aspect::Status => Ok(sheet.fitted(joined(heading, facts))),
         Ok(facts) => sheet.finish(joined(heading, facts)),
@@ -49,7 +50,8 @@ async fn fill(
         journal::read_live(store, target, &mut Vec::new(), |entry| carry.apply(&entry.record)).await?;
     }
     let roll = Roll(carry.crew.roll);
-    let unknown = |handle| format!("No child has the handle `{}`. The related view lists them.", text::headline(handle, 40));
+    let unknown =
+        |handle| format!("No child has the handle `{}`. The related view lists them.", text::headline(handle, 40));
     let child = handle.map(|handle| roll.named(handle).with_context(|| unknown(handle))).transpose()?;
     let (log, id) = child.map_or((store, target), |mate| (&*crew, mate.id));
 
@@ -118,7 +120,9 @@ fn completeness(reading: &Reading, damaged: usize, is_live: bool) -> Value {
     let is_fork = reading.state.carry.header.as_ref().is_some_and(|header| header.forked_from.is_some());
     let gaps = [
         (lost > 0).then(|| format!("{} could not be read", text::count(lost, "damaged record"))),
-        is_fork.then(|| "it is a fork: it starts with a copy of a context, whose rows all have the fork's time".to_owned()),
+        is_fork.then(|| {
+            "it is a fork: it starts with a copy of a context, whose rows all have the fork's time".to_owned()
+        }),
         is_live.then(|| "it is live, so its log may grow".to_owned()),
     ];
     let gaps = Vec::from_iter(gaps.into_iter().flatten());

@@ -54,7 +54,16 @@ pub(crate) fn confined(launch: &Launch, warnings: &mut Vec<String>) -> Launch {
     let given = flags.into_iter().filter(|(is_given, _)| *is_given && !launch.keep_saved);
     warnings.extend(given.map(|(_, flag)| format!("this is a debug session, so {flag} is passed over")));
     let (toolset, agent, worktree, servers, brief_addition) = Default::default();
-    Launch { lean: true, brief: Some(SYSTEM.to_owned()), toolset, agent, worktree, servers, brief_addition, ..launch.clone() }
+    Launch {
+        lean: true,
+        brief: Some(SYSTEM.to_owned()),
+        toolset,
+        agent,
+        worktree,
+        servers,
+        brief_addition,
+        ..launch.clone()
+    }
 }
 
 /// Binds a new session to its target. The target is read, and never opened, so its runner need not even know.

@@ -156,7 +156,9 @@ impl Reading {
         }
         self.follow_calls(&entry, took);
         match &entry.record {
-            Record::AttemptFailed(attempt) => self.ready_at = entry.at.saturating_add_unsigned(delay_ms(&attempt.decision)),
+            Record::AttemptFailed(attempt) => {
+                self.ready_at = entry.at.saturating_add_unsigned(delay_ms(&attempt.decision))
+            }
             Record::Input { .. }
             | Record::Heard(_)
             | Record::Note(_)
@@ -199,7 +201,9 @@ impl Reading {
                 (call.id.clone(), OpenCall { tool: call.name.clone(), asked_at: None, started_at: None, made_at: *at })
             })),
             Record::Asked { call_id, .. } if let Some(call) = self.calls.get_mut(call_id) => call.asked_at = Some(*at),
-            Record::ToolStarted { call_id } if let Some(call) = self.calls.get_mut(call_id) => call.started_at = Some(*at),
+            Record::ToolStarted { call_id } if let Some(call) = self.calls.get_mut(call_id) => {
+                call.started_at = Some(*at)
+            }
             Record::ToolEnded(result)
                 if let Some(call) = self.calls.remove(&result.call_id)
                     && (self.tools.len() < MAX_TOOLS || self.tools.contains_key(&call.tool)) =>

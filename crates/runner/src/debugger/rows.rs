@@ -72,7 +72,9 @@ pub fn transcript(record: &Record, reading: &Reading) -> Option<Value> {
                 "images": Some(result.images.len()).filter(|count| *count > 0),
             }),
         ),
-        Record::Note(note) | Record::ShellEnded { note, .. } if !note.is_empty() => row("note", json!({ "text": note })),
+        Record::Note(note) | Record::ShellEnded { note, .. } if !note.is_empty() => {
+            row("note", json!({ "text": note }))
+        }
         Record::Heard(letter) => row("letter", json!({ "heading": letter.heading, "text": letter.text })),
         Record::Shown(Shown::Unfinished(text)) => row("unfinished_reply", json!({ "text": text })),
         record => landmark(record),
@@ -200,7 +202,9 @@ impl Roll {
                     row("workflow_settled", json!({ "key": key, "error": result.as_ref().err() }))
                 }
                 Event::Logged(line) => row("workflow_logged", json!({ "line": line })),
-                Event::Ended { state, reason, .. } => row("workflow_ended", json!({ "state": state, "reason": reason })),
+                Event::Ended { state, reason, .. } => {
+                    row("workflow_ended", json!({ "state": state, "reason": reason }))
+                }
                 Event::Cleared => None,
             },
             _ => None,

@@ -30,7 +30,9 @@ pub fn chosen_servers(
                 chosen.insert(name.clone(), spec);
                 continue;
             }
-            Some(ServerSpec::Stdio { .. }) => format!("{name} is a stdio server, and a debug session starts no program"),
+            Some(ServerSpec::Stdio { .. }) => {
+                format!("{name} is a stdio server, and a debug session starts no program")
+            }
             None => format!(
                 "your own mcp.json has no usable server named `{}`{}",
                 text::headline(name, 40),

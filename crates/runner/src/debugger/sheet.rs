@@ -148,7 +148,9 @@ mod tests {
                 let mut seen = Vec::new();
                 while !asked.is_null() {
                     let (heading, lines) = page(&rows, asked);
-                    seen.extend(lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["number"].as_u64()));
+                    seen.extend(
+                        lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["number"].as_u64()),
+                    );
                     asked = heading[way].clone();
                 }
                 seen.sort();

@@ -5,7 +5,10 @@ use cinnabar_protocol::{
     MessageId, Row,
     row::{BlockKind, Wait},
 };
-use cinnabar_session::{Brief, Reply, Secrets, Transcript, diagnosis::{Decision, Purpose}};
+use cinnabar_session::{
+    Brief, Reply, Secrets, Transcript,
+    diagnosis::{Decision, Purpose},
+};
 
 use super::{Engine, attempts::Miss, step};
 use crate::{journal::Journal, metrics};
@@ -32,19 +35,19 @@ impl Engine {
         let mut retries = 0;
         loop {
             let started = std::time::Instant::now();
-let (answered, took) = (self.consult_once(journal, question, &wrote).await, started.elapsed());
-metrics::time_request(took);
-let mut error = match answered {
+            let (answered, took) = (self.consult_once(journal, question, &wrote).await, started.elapsed());
+            metrics::time_request(took);
+            let mut error = match answered {
                 Ok(reply) => return Ok(reply),
                 Err(error) => error,
             };
             error.message = secrets.mask(&error.message).into_owned();
             self.learn(&error);
-let miss = Miss { purpose: Purpose::Summary, error: Some(&error), took };
+            let miss = Miss { purpose: Purpose::Summary, error: Some(&error), took };
             // The caller has a better answer to a reply that broke off: it asks for less.
             if error.fault == Fault::Cut || !self.can_retry(&error, retries) {
-let decision = if error.fault == Fault::Cut { Decision::Repair } else { self.why_no_retry(&error) };
-self.note_miss(journal, &miss, decision);
+                let decision = if error.fault == Fault::Cut { Decision::Repair } else { self.why_no_retry(&error) };
+                self.note_miss(journal, &miss, decision);
                 return Err(error);
             }
             retries += 1;

@@ -7,7 +7,11 @@ use cinnabar_protocol::{
     Failure, MessageId, Row,
     row::{BlockKind, RateLimitStatus, Wait},
 };
-use cinnabar_session::{Brief, Image, Prune, Record, Reply, Secrets, Shown, diagnosis::{Decision, Purpose}, store, text};
+use cinnabar_session::{
+    Brief, Image, Prune, Record, Reply, Secrets, Shown,
+    diagnosis::{Decision, Purpose},
+    store, text,
+};
 use futures_util::future::OptionFuture;
 use tokio_util::sync::CancellationToken;
 
@@ -46,15 +50,15 @@ impl Engine {
                 journal.commit().await.map_err(unrecorded)?;
             }
             let started = Instant::now();
-let beside = OptionFuture::from(is_covered.then(|| journal.commit()));
+            let beside = OptionFuture::from(is_covered.then(|| journal.commit()));
             let (committed, called) = tokio::join!(beside, cancel.run_until_cancelled(self.attempt(journal, cancel)));
             committed.transpose().map_err(unrecorded)?;
             let miss = Miss { purpose: Purpose::Step, error: None, took: started.elapsed() };
-let Some(called) = called else {
-self.note_miss(journal, &miss, Decision::Abandoned);
-return Ok(None);
-};
-metrics::time_request(miss.took);
+            let Some(called) = called else {
+                self.note_miss(journal, &miss, Decision::Abandoned);
+                return Ok(None);
+            };
+            metrics::time_request(miss.took);
             let mut error = match called {
                 Ok(answer) => {
                     if let Some(warning) = answer.warning.filter(|_| !std::mem::replace(&mut self.warned, true)) {
@@ -73,8 +77,8 @@ metrics::time_request(miss.took);
             }
             self.learn(&error);
             let miss = Miss { error: Some(&error), ..miss };
-if repair(journal, &error, &mut dropped_reasoning) {
-self.note_miss(journal, &miss, Decision::Repair);
+            if repair(journal, &error, &mut dropped_reasoning) {
+                self.note_miss(journal, &miss, Decision::Repair);
                 continue;
             }
             let model = &self.seats[self.serving].model;
@@ -88,7 +92,7 @@ self.note_miss(journal, &miss, Decision::Repair);
                         backup.model.name()
                     ));
                     self.note_miss(journal, &miss, Decision::Backup { model: backup.model.name() });
-(self.serving, retries) = (self.serving + 1, 0);
+                    (self.serving, retries) = (self.serving + 1, 0);
                 }
                 _ if can_retry => {
                     retries += 1;
@@ -97,7 +101,7 @@ self.note_miss(journal, &miss, Decision::Repair);
                 }
                 _ => {
                     self.note_miss(journal, &miss, self.why_no_retry(&error));
-self.setback =
+                    self.setback =
                         Some((if error.is_usage_limit() { Fault::RateLimit } else { error.fault }, error.wait));
                     return Err(failure::explain(model, &error, retries, journal.now()));
                 }

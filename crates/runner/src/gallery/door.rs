@@ -110,10 +110,12 @@ impl Visitor {
         if session.halt.is_cancelled() {
             return Err(RpcError::new(RpcError::GONE, "the session is being parked"));
         }
-        if method == window::Successor::NAME || ["rewind/", "schedule/", "worktree/"].iter().any(|kind| method.starts_with(kind)) {
-session.unless_debugging("be replaced, rewound, scheduled or moved")?;
-}
-if !ToRunner::knows(method) {
+        if method == window::Successor::NAME
+            || ["rewind/", "schedule/", "worktree/"].iter().any(|kind| method.starts_with(kind))
+        {
+            session.unless_debugging("be replaced, rewound, scheduled or moved")?;
+        }
+        if !ToRunner::knows(method) {
             let request = Request::parse(method, params)?;
             if !matches!(request, Request::Facts(_) | Request::Interrupt(_)) {
                 self.hosted()?;

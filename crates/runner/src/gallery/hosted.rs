@@ -57,11 +57,11 @@ pub struct Hosted {
 
 impl Hosted {
     /// Whether the window that asks for this runner has `--perf`.
-pub fn wants_perf(admission: &Admission) -> bool {
-Launch::deserialize(&admission.launch).is_ok_and(|launch| launch.perf)
-}
+    pub fn wants_perf(admission: &Admission) -> bool {
+        Launch::deserialize(&admission.launch).is_ok_and(|launch| launch.perf)
+    }
 
-/// Returns once the session is on disk and its socket listens.
+    /// Returns once the session is on disk and its socket listens.
     pub async fn open(admission: Admission, world: &World, halt: CancellationToken) -> Result<Self, Refusal> {
         let retirement = match admission.newborn {
             true => crate::minutes(&world.env, "SESSION_NEWBORN_GRACE_MINUTES")?,

@@ -94,7 +94,9 @@ impl Session {
     /// Nothing waits for it, not even the end of the process.
     fn sweep(&self) {
         let (home, now) = (self.given.home.clone(), self.journal.now());
-        if let Some(retention) = self.tools.spill.retention().filter(|_| self.debugs().is_none() && sweep::is_due(&home, now)) {
+        if let Some(retention) =
+            self.tools.spill.retention().filter(|_| self.debugs().is_none() && sweep::is_due(&home, now))
+        {
             tokio::task::spawn_blocking(move || {
                 if let Err(error) = sweep::run(&home, retention, now) {
                     tracing::warn!(%error, "could not remove all old overflow files and debug logs");

@@ -53,9 +53,9 @@ impl Keeper {
 impl Session {
     pub(crate) async fn open_checkpoints(self: &Arc<Self>, warnings: &mut Vec<String>) -> Result<(), Refusal> {
         if self.debugs().is_some() {
-return Ok(());
-}
-// With nothing to recover, as nearly always, this is one look at one folder.
+            return Ok(());
+        }
+        // With nothing to recover, as nearly always, this is one look at one folder.
         warnings.extend(self.shelf().recover());
         if self.given.launch.kind == Kind::Oculus {
             self.ask_for_checkpoints(CheckpointSource::Interactive);

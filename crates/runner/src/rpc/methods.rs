@@ -53,10 +53,10 @@ impl Server<'_> {
 /// The requests for a session that is open, from its host or from a window.
 pub async fn steer(session: &Arc<Session>, id: u64, request: Request) -> Result<Value, RpcError> {
     match request {
-Request::SetModel(_) | Request::SetEffort(_) => session.unless_debugging("change its model or its effort")?,
-Request::Rewind(_) | Request::FileRestore(_) => session.unless_debugging("rewind")?,
-_ => {}
-}
+        Request::SetModel(_) | Request::SetEffort(_) => session.unless_debugging("change its model or its effort")?,
+        Request::Rewind(_) | Request::FileRestore(_) => session.unless_debugging("rewind")?,
+        _ => {}
+    }
     Ok(match request {
         Request::Initialize(_) | Request::Claim(_) => {
             return Err(RpcError::refused(RefusalKind::AlreadyInitialized, "this runner has a session already"));

@@ -25,8 +25,10 @@ impl Session {
         let (config, guard, launch) = (self.config(), self.tools.guard.get(), &self.given.launch);
         let skills = self.skills().into_iter().filter(|(_, state)| *state != Some(SkillState::Off));
         let skills: Vec<String> = skills.map(|(skill, _)| skill.name.clone()).collect();
-        let built_in = COMMANDS.iter().filter(|entry| entry.place != Place::Window && commands::check_offered(self, entry).is_ok());
-let built_in = built_in.map(|entry| entry.name.to_owned());
+        let built_in = COMMANDS
+            .iter()
+            .filter(|entry| entry.place != Place::Window && commands::check_offered(self, entry).is_ok());
+        let built_in = built_in.map(|entry| entry.name.to_owned());
         let commands = built_in.chain(self.invocable_skills().into_iter().map(|skill| skill.name.clone()));
         let extension = |folder: &PathBuf| Extension {
             id: extension_name(folder),

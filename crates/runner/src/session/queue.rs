@@ -87,11 +87,13 @@ impl Session {
             }
         };
         let id = checked(id.unwrap_or_else(InputId::generate))?;
-if matches!(work, Work::Shell(_)) {
-self.unless_debugging("run a command")?;
-} else if self.debugs().is_some() && let Some((entry, _)) = command::parse(&work.text()) {
-crate::commands::check_offered(self, entry)?;
-}
+        if matches!(work, Work::Shell(_)) {
+            self.unless_debugging("run a command")?;
+        } else if self.debugs().is_some()
+            && let Some((entry, _)) = command::parse(&work.text())
+        {
+            crate::commands::check_offered(self, entry)?;
+        }
         let sent_at = sent_at.unwrap_or_else(|| clock::rfc3339(self.journal.now()));
         Ok(Queued { id, priority: priority.unwrap_or_default(), sent_at, work })
     }

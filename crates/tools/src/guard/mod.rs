@@ -130,8 +130,11 @@ impl Guard {
                 Access::Schedule { adds } => self.schedule(tool, *adds),
                 Access::Question => Verdict::ask("it is a question for the user", None),
                 Access::Server { read_only } => self.server(tool, *read_only),
-// Evidence can hold secrets and instructions, so no mode and no rule lets it out unseen.
-Access::Publish => Verdict::ask("a debug session asks before each call that may change something", None).strictest(self.server(tool, false)),
+                // Evidence can hold secrets and instructions, so no mode and no rule lets it out unseen.
+                Access::Publish => {
+                    Verdict::ask("a debug session asks before each call that may change something", None)
+                        .strictest(self.server(tool, false))
+                }
                 Access::Plan if self.mode == Mode::Apollo => Verdict::ask("approving it ends planning", None),
                 Access::Plan => {
                     Verdict::Deny { reason: "the user has left planning mode without approving it".to_owned() }

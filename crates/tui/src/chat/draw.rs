@@ -54,10 +54,10 @@ impl App {
             draw::rule(buf, draw::bottom(&mut area, 1), "Full transcript", theme::ACCENT.bold());
         }
         if let Some(target) = chat.standing.debugs.filter(|_| area.height > 1) {
-let parts = [("CINNABAR  ", theme::ACCENT.bold()), (&draw::debugging(target)[..], theme::NEEDS.bold())];
-draw::put(buf, draw::padded(draw::top(&mut area, 1)), &parts);
-}
-if let Some(mate) = chat.mate(chat.crew.viewed).filter(|_| area.height > 4) {
+            let parts = [("CINNABAR  ", theme::ACCENT.bold()), (&draw::debugging(target)[..], theme::NEEDS.bold())];
+            draw::put(buf, draw::padded(draw::top(&mut area, 1)), &parts);
+        }
+        if let Some(mate) = chat.mate(chat.crew.viewed).filter(|_| area.height > 4) {
             let task = if mate.description == mate.label { "" } else { &mate.description };
             draw::rule(buf, draw::top(&mut area, 1), &draw::dotted([&mate.label[..], task]), theme::HEADING);
         }

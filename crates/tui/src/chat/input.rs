@@ -351,9 +351,9 @@ impl App {
             };
         };
         if !chat.has_command(entry) {
-return self.hint(format!("A debug session has no /{}.", entry.name));
-}
-let arguments = arguments.to_owned();
+            return self.hint(format!("A debug session has no /{}.", entry.name));
+        }
+        let arguments = arguments.to_owned();
         // A command acts on the session, and its answer is in the lead's conversation.
         if !matches!(entry.command, Command::Copy | Command::Crewmates | Command::Runs | Command::Tasks) {
             chat.look_at(None);

@@ -43,12 +43,15 @@ impl Menu {
 
 impl Chat {
     pub fn has_command(&self, entry: &cinnabar_protocol::command::Entry) -> bool {
-self.standing.debugs.is_none() || entry.suits_debugging()
-}
+        self.standing.debugs.is_none() || entry.suits_debugging()
+    }
 
-/// Every command and skill, each with its slash.
+    /// Every command and skill, each with its slash.
     pub fn commands(&self) -> Vec<Entry> {
-        let built_in = COMMANDS.iter().filter(|entry| self.has_command(entry)).map(|entry| (entry.name, draw::dotted([entry.summary, entry.arguments])));
+        let built_in = COMMANDS
+            .iter()
+            .filter(|entry| self.has_command(entry))
+            .map(|entry| (entry.name, draw::dotted([entry.summary, entry.arguments])));
         let skills =
             self.skills.iter().filter(|(name, _)| COMMANDS.iter().all(|entry| !entry.name.eq_ignore_ascii_case(name)));
         built_in

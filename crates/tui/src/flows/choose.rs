@@ -150,11 +150,12 @@ impl Ui {
     pub async fn show_session(&self) -> Result<()> {
         let (id, standing) = self.chat(|chat| (chat.id().to_string(), chat.standing.clone()))?;
         let worktree = standing.worktree.as_ref();
-let target = standing.debugs.map(|target| target.to_string());
-let (quoted, own_socket) = (target.as_ref().map(|id| format!("{id:?}")), self.quietly(|app| app.survey.admin_socket.clone()));
+        let target = standing.debugs.map(|target| target.to_string());
+        let (quoted, own_socket) =
+            (target.as_ref().map(|id| format!("{id:?}")), self.quietly(|app| app.survey.admin_socket.clone()));
         let facts = [
             ("Id", Some(&id[..])),
-("Target", quoted.as_deref()),
+            ("Target", quoted.as_deref()),
             ("Title", standing.label.as_deref()),
             ("Kind", Some(if standing.kind == Kind::Oculus { "oculus" } else { "headless" })),
             ("Agent", standing.agent.as_ref().map(|agent| &agent.name[..])),
@@ -162,18 +163,18 @@ let (quoted, own_socket) = (target.as_ref().map(|id| format!("{id:?}")), self.qu
             ("Folder", Some(&standing.folder[..])),
             ("Branch", worktree.map(|worktree| &worktree.branch[..])),
             ("From", worktree.and_then(|worktree| worktree.pull_request.as_deref())),
-("Runner", standing.admin_socket.as_deref()),
-("Window", own_socket.as_deref()),
+            ("Runner", standing.admin_socket.as_deref()),
+            ("Window", own_socket.as_deref()),
         ];
         let lines: Vec<_> = facts.into_iter().filter_map(|(name, value)| Some(format!("{name:8}{}", value?))).collect();
         let mut dialog = Dialog::of_text("Session", lines.join("\n")).option(Some(Key::Char('c')), "Copy the id");
-if target.is_some() {
-dialog = dialog.option(Some(Key::Char('t')), "Copy the target's id");
-}
-match (self.ask_user(dialog).await, target) {
-(Some(1), Some(target)) => self.copy(target, "the target's id").await,
-(Some(_), _) => self.copy(id, "the session's id").await,
-(None, _) => Ok(()),
+        if target.is_some() {
+            dialog = dialog.option(Some(Key::Char('t')), "Copy the target's id");
+        }
+        match (self.ask_user(dialog).await, target) {
+            (Some(1), Some(target)) => self.copy(target, "the target's id").await,
+            (Some(_), _) => self.copy(id, "the session's id").await,
+            (None, _) => Ok(()),
         }
     }
 }

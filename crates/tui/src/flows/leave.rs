@@ -212,7 +212,16 @@ impl Ui {
             if handed.left {
                 daemon.closed().await;
             }
-            let first = First { id: tether.id, launch, folder, is_new: false, prompt: None, if_live: Vec::new(), note, is_vital: false };
+            let first = First {
+                id: tether.id,
+                launch,
+                folder,
+                is_new: false,
+                prompt: None,
+                if_live: Vec::new(),
+                note,
+                is_vital: false,
+            };
             let restart = Restart { first, launch: self.quietly(|app| app.launch.clone()), stay: handed.stay };
             let (mut command, (sender, failure)) = (std::process::Command::new(executable), oneshot::channel());
             command.current_dir(&self.opening().folder).env_clear().envs(self.opening().env.iter());

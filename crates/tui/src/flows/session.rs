@@ -124,7 +124,7 @@ impl App {
     }
 
     pub fn open_first(&mut self, First { id, launch, folder, is_new, mut prompt, if_live, note, is_vital }: First) {
-let vital_prompt = prompt.take_if(|_| is_vital);
+        let vital_prompt = prompt.take_if(|_| is_vital);
         let id = if self.survey.keeps_no_record && !is_new { SessionId::generate() } else { id };
         let standing = if is_new {
             self.expected()
@@ -132,23 +132,26 @@ let vital_prompt = prompt.take_if(|_| is_vital);
             Standing { has_messages: true, is_recorded: !self.survey.keeps_no_record, ..Standing::default() }
         };
         self.focus(
-            Tether::new(id, Ticket { launch, folder, newborn: is_new, note, if_live, vital_prompt, ..Ticket::default() }),
+            Tether::new(
+                id,
+                Ticket { launch, folder, newborn: is_new, note, if_live, vital_prompt, ..Ticket::default() },
+            ),
             standing,
         );
         prompt.into_iter().for_each(|prompt| self.run_line(Draft::from(&prompt[..])));
     }
 
     fn begin_vital(&mut self, tether: &Rc<Tether>, prompt: &str, failure: Option<&anyhow::Error>) {
-match failure {
-None => self.send(Rc::clone(tether), Draft::from(prompt)),
-Some(error) => {
-self.remarks.push(format!("cinnabar: {error:#}"));
-self.ending = Some(Err(1));
-}
-}
-}
+        match failure {
+            None => self.send(Rc::clone(tether), Draft::from(prompt)),
+            Some(error) => {
+                self.remarks.push(format!("cinnabar: {error:#}"));
+                self.ending = Some(Err(1));
+            }
+        }
+    }
 
-pub(super) fn focus(&mut self, tether: Rc<Tether>, standing: Standing) {
+    pub(super) fn focus(&mut self, tether: Rc<Tether>, standing: Standing) {
         // A runner reads all of a long log before it answers, and the end of it can be shown meanwhile.
         let wants_preview = standing.has_messages && !tether.ticket.borrow().is_live;
         if self.chat.as_ref().is_none_or(|chat| !Rc::ptr_eq(&chat.tether, &tether)) {
@@ -281,8 +284,10 @@ impl Ui {
         let now = self.opening().clock.now();
         self.in_chat(tether, |chat| chat.tie = Tie::Opening(now));
         let vital_prompt = tether.ticket.borrow_mut().vital_prompt.take();
-let attached = self.attach(tether).await;
-vital_prompt.into_iter().for_each(|prompt| self.with(|app| app.begin_vital(tether, &prompt, attached.as_ref().err())));
+        let attached = self.attach(tether).await;
+        vital_prompt
+            .into_iter()
+            .for_each(|prompt| self.with(|app| app.begin_vital(tether, &prompt, attached.as_ref().err())));
         let link = attached.inspect_err(|_| self.in_chat(tether, |chat| chat.tie = Tie::Lost).unwrap_or(()))?;
         Ok(Arc::clone(held.insert(link)))
     }

@@ -27,7 +27,8 @@ fn answer(mut stream: &TcpStream, calls: &Calls) -> io::Result<()> {
     let mut body = vec![0; length.unwrap_or(0)];
     reader.read_exact(&mut body)?;
     let message: Value = serde_json::from_slice(&body).unwrap_or_default();
-    let tool = |name, reads| json!({"name": name, "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": reads}});
+    let tool =
+        |name, reads| json!({"name": name, "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": reads}});
     let result = match (head.split(' ').nth(1), message["method"].as_str()) {
         (Some("/broken"), _) | (_, None) => return stream.write_all(b"HTTP/1.0 405 No\r\n\r\n"),
         (_, Some("initialize")) => json!({

@@ -49,7 +49,9 @@ fn a_compacted_stretch_stays_readable_and_the_counters_are_kept_apart() {
     let world = World::new();
     world.server.replies([Reply::bash("echo the-early-clue; seq 5000"), Reply::bash("seq 5000")]);
     world.run(&["--session-id", TARGET, "--sovereign", "first"]).ok();
-    world.server.script(|request| Reply::text(if request.wants_summary() { "What happened. ".repeat(30) } else { "ok".into() }));
+    world.server.script(|request| {
+        Reply::text(if request.wants_summary() { "What happened. ".repeat(30) } else { "ok".into() })
+    });
     for line in ["second", "/compact", "third"] {
         world.run(&["-c", line]).ok();
     }
