@@ -7,6 +7,7 @@ mod connect;
 mod console;
 mod daemon;
 mod desk;
+mod debug;
 mod health;
 mod launch;
 mod local;
@@ -14,6 +15,7 @@ mod logging;
 mod login;
 mod mcp;
 mod multiplex;
+mod perf;
 mod roster;
 mod run;
 mod runner;
@@ -33,7 +35,7 @@ use cinnabar_os::{
     process::{apart, reaper},
 };
 use cinnabar_protocol::ErrorClass;
-use cinnabar_runner::{Refusal, World, hosted, services::keeper};
+use cinnabar_runner::{Refusal, World, hosted, metrics, services::keeper};
 use cinnabar_store::FileStore;
 
 use crate::args::{Cli, Command};
@@ -72,6 +74,8 @@ fn start() -> Result<u8, Refusal> {
     let far_project = cli.project.take_if(|_| matches!(cli.command, Some(Command::Connect(_))));
     let (world, move_here) = (world(cli.project.as_deref())?, cli.project.is_some());
     logging::start(&cli.logging, &world)?;
+    let _admin = cli.logging.perf.then(|| perf::start(&world)).transpose()?;
+    metrics::socket().into_iter().for_each(|socket| console::say(&format!("the admin socket is {socket}")));
     if local::is_to_be_offered(&cli, &world) {
         block_on(local::run(Default::default(), &world))?;
     }
@@ -86,6 +90,7 @@ fn start() -> Result<u8, Refusal> {
             block_on(window::run(args::Window { on_inventory: true, ..cli.window }, move_here, world))
         }
         Some(Command::Sessions(args)) => block_on(async { sessions::run(args, &world).await.map(|()| 0) }),
+        Some(Command::Debug(args)) => block_on(debug::run(*args, world)),
         Some(Command::Services(args)) => {
             block_on(async { services::run(args, &world).await.map(|()| 0).map_err(Refusal::load) })
         }

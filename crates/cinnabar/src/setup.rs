@@ -16,7 +16,7 @@ use cinnabar_protocol::{
     credential::Credential,
     role::{Card, Change},
 };
-use cinnabar_runner::Launch;
+use cinnabar_runner::{Launch, metrics};
 use cinnabar_tui::{Alert, Files, Setup, Survey};
 
 const START_PATIENCE: Duration = Duration::from_secs(30);
@@ -84,6 +84,7 @@ impl Setup for Configuration {
                 .collect(),
             keeps_no_record: launch.ephemeral || settings.records.retention_days == 0,
             switches: [settings.crew.enabled, settings.crew.workflows],
+            admin_socket: metrics::socket().map(str::to_owned),
             leaves_mouse: !settings.screen.mouse,
             alert: match settings.screen.notify {
                 Notify::Bell => Alert::Bell,

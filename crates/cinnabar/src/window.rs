@@ -10,7 +10,7 @@ use std::{
 use cinnabar_config::{Loader, Places, Role};
 use cinnabar_os::{Env, Home, build, git, socket::Sockets, terminal};
 use cinnabar_protocol::{Kind, SessionId};
-use cinnabar_runner::{Launch, Refusal, Start, World};
+use cinnabar_runner::{Launch, Refusal, Start, World, metrics};
 use cinnabar_tui::{Farewell, First, Opening, RESTART_VARIABLE, Restart, Setup};
 use serde_json::json;
 
@@ -51,7 +51,10 @@ pub async fn run(args: Window, move_here: bool, mut world: World) -> Result<u8, 
             (Some(first), None, serde_json::from_value(launch).map_err(Refusal::load)?, stay)
         }
         None => {
-            let first = first(&launch, args.chat, args.prompt, &world.folder, &world).await?;
+            let first = match args.first {
+                None => first(&launch, args.chat, args.prompt, &world.folder, &world).await?,
+                given => given,
+            };
             if args.multiplex && world.env.get(multiplex::FAREWELL).is_none() {
                 let has_prompt = first.is_some_and(|first| first.prompt.is_some());
                 return multiplex::run(&executable, &launch, has_prompt, &sockets, &world);
@@ -60,6 +63,8 @@ pub async fn run(args: Window, move_here: bool, mut world: World) -> Result<u8, 
             (first, first_launch, launch.for_others(), None)
         }
     };
+    // A restart has dropped the flags.
+    let _admin = (others.perf && metrics::socket().is_none()).then(|| crate::perf::start(&world)).transpose()?;
     let relay = world.env.path(multiplex::FAREWELL);
     let World { env, home, folder, clock, .. } = world;
     let (folder, user_home, history) = (folder.to_string_lossy().into_owned(), home.user.clone(), history(&home));
@@ -102,6 +107,7 @@ pub fn fixed_at_start(launch: &Launch) -> Option<&'static str> {
         (launch.toolset.is_some() || launch.lean, "its choice of tools"),
         (launch.worktree.is_some() || launch.move_here, "its folder"),
         (limits.steps.is_some() || limits.budget_usd.is_some() || limits.time.is_some(), "its limits"),
+        (launch.perf, "--perf"),
         (launch.replay_to.is_some(), "its history"),
         (launch.agent.is_some() || launch.roles.is_some(), "its roles"),
         (launch.brief.is_some() || launch.brief_addition.is_some(), "its brief"),
@@ -162,6 +168,7 @@ pub async fn first(
         prompt: prompt.filter(|prompt| !prompt.trim().is_empty()),
         if_live: commands.into_iter().flatten().collect(),
         note: None,
+        is_vital: false,
     }))
 }
 

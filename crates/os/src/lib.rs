@@ -22,6 +22,7 @@ pub mod signal;
 pub mod socket;
 pub mod stdio;
 pub mod terminal;
+pub mod usage;
 pub mod watch;
 
 pub use clock::Clock;

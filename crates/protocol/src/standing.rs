@@ -35,6 +35,10 @@ pub struct Standing {
     pub agent: Option<crate::role::Badge>,
     /// The remote client for whom it was made.
     pub owner: Option<String>,
+    /// The target of a debug session.
+    pub debugs: Option<SessionId>,
+    /// Where `--perf` serves the runner's metrics.
+    pub admin_socket: Option<String>,
     pub model: String,
     pub effort: Option<Effort>,
     pub mode: Option<Mode>,

@@ -85,6 +85,7 @@ fn the_manual_names_every_flag_and_setting() {
         "daemon",
         "serve",
         "connect",
+        "debug",
         "local",
         "health",
         "services",

@@ -185,6 +185,8 @@ impl Scene {
                 label: carry.label().map(str::to_owned),
                 agent: config.agent.map(|agent| agent.badge),
                 owner: carry.header.as_ref().and_then(|header| header.owner.clone()),
+                debugs: carry.debugs(),
+                admin_socket: crate::metrics::socket().map(str::to_owned),
                 model: config.model,
                 effort: config.effort,
                 mode: Some(config.mode),
