@@ -8,19 +8,20 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use cinnabar_gateway::{Client, Dial, Fingerprint, Route, Trust};
+use cinnabar_gateway::{Client, Dial, Fingerprint, Route, Target, Trust};
 use cinnabar_link::tokens;
 use cinnabar_models::Catalogue;
 use cinnabar_os::{Clock, Env, build, file, socket::Sockets, terminal::Hidden};
+use cinnabar_protocol::{board::State, window::{List, Listing}};
 use cinnabar_runner::{Launch, Refusal, World};
 use cinnabar_tui::{Opening, Sieve};
 use serde_json::json;
 
 use crate::{
     args::{Options, Runner, Window},
-    attach, console,
+    attach, console, debug,
     desk::{Desk, Opened, Wish},
-    window,
+    sessions, window,
 };
 
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -59,9 +60,30 @@ struct Way {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// Open the inventory of the sessions there, or with no terminal list them
+    Sessions(Listed),
+    /// Diagnose a session that is stored there
+    #[command(args_override_self = true)]
+    Debug(Box<debug::Arguments>),
     /// Attach a program to a chat there, in JSON-RPC on standard input and output
     #[command(args_override_self = true)]
     Runner(Box<Runner>),
+}
+
+#[derive(clap::Args)]
+struct Listed {
+    /// List every project's sessions
+    #[arg(long)]
+    all: bool,
+}
+
+/// What is done once the server has answered.
+enum Purpose {
+    Window,
+    Inventory,
+    Debugger(Box<debug::Arguments>),
+    Listing(Listed),
+    Program,
 }
 
 /// How long a link may be silent, and how long a new connection has to show its token.
@@ -154,30 +176,56 @@ fn resolve(mut options: Options, move_here: bool) -> Result<Launch, Refusal> {
 pub async fn run(args: Arguments, project: Option<PathBuf>, world: World) -> Result<u8, Refusal> {
     let Arguments { address, way, command, window: flags } = args;
     let (move_here, again) = (project.is_some(), way.command(&address));
-    let (launch, wish, is_window) = match command {
+    let (mut wish, has_terminal) = (Wish { project, chat: flags.chat, prompt: flags.prompt }, window::has_terminal(&world.env));
+    let mut launch = resolve(flags.options, move_here)?;
+    let purpose = match command {
         Some(Command::Runner(runner)) => {
-            let launch = Launch { is_for_program: true, ..resolve(runner.options, move_here)? };
-            (launch, Wish { project, chat: true, prompt: None }, false)
+            (launch, wish.chat) = (Launch { is_for_program: true, ..resolve(runner.options, move_here)? }, true);
+            Purpose::Program
         }
+        Some(Command::Sessions(listed)) if listed.all || !has_terminal => Purpose::Listing(listed),
+        Some(Command::Sessions(_)) => Purpose::Inventory,
+        Some(Command::Debug(args)) if args.format.is_some() || !has_terminal => {
+            return Err(Refusal::usage("from afar the debugger opens a window; for a printed answer, run it on the server"));
+        }
+        Some(Command::Debug(args)) => Purpose::Debugger(args),
         None if flags.multiplex => return Err(Refusal::usage("--multiplex is for a chat on this machine")),
-        None => (resolve(flags.options, move_here)?, Wish { project, chat: flags.chat, prompt: flags.prompt }, true),
+        None if !has_terminal => {
+            return Err(Refusal::usage("the chat needs a terminal; a program can attach with `connect ADDRESS runner`"));
+        }
+        None => Purpose::Window,
     };
-    if is_window && !window::has_terminal(&world.env) {
-        return Err(Refusal::usage("the chat needs a terminal; a program can attach with `connect ADDRESS runner`"));
-    }
     let dial = way.dial(&address, &world.env).await.map_err(Refusal::usage)?;
     let holds_key = sieve(&dial, &world.env);
     let client = Client::start(dial);
     let ended = async {
         let (desk, opened) = Desk::open(&client, launch, wish, holds_key).await?;
-        match is_window {
-            true => show(&client, desk, opened, &again, world).await,
-            false => attach::run(&client, opened).await.map(|()| 0).map_err(Refusal::load),
+        match purpose {
+            Purpose::Window => show(&client, desk, opened, false, &again, world).await,
+            Purpose::Inventory => show(&client, desk, opened, true, &again, world).await,
+            Purpose::Debugger(args) => {
+                let first = Some(args.first(opened.folder.clone(), "remote")?);
+                show(&client, desk, Opened { first, ..opened }, false, &again, world).await
+            }
+            Purpose::Listing(Listed { all }) => {
+                list(&client, (!all).then_some(opened.survey.project)).await.map(|()| 0).map_err(Refusal::load)
+            }
+            Purpose::Program => attach::run(&client, opened).await.map(|()| 0).map_err(Refusal::load),
         }
     };
     let ended = ended.await;
     client.leave().await;
     ended
+}
+
+async fn list(client: &Client, project: Option<String>) -> Result<()> {
+    let (with_project, (daemon, _)) = (project.is_none(), client.link(&Target::Daemon));
+    for card in daemon.call::<List>(&Listing { project, limit: None, with_released: true }).await? {
+        let is_live = !matches!(card.state, State::Parked | State::Stopped | State::Crashed);
+        let (label, project) = (card.label.unwrap_or_default(), Some(&card.project[..]).filter(|_| with_project));
+        console::print(&sessions::row(card.id, card.since, card.bytes.unwrap_or(0), is_live, &label, project))?;
+    }
+    Ok(())
 }
 
 fn sieve(dial: &Dial, env: &Env) -> Sieve {
@@ -186,7 +234,7 @@ fn sieve(dial: &Dial, env: &Env) -> Sieve {
     Rc::new(move |text| secrets.are_in(text.as_bytes()))
 }
 
-async fn show(client: &Client, desk: Desk, opened: Opened, again: &str, world: World) -> Result<u8, Refusal> {
+async fn show(client: &Client, desk: Desk, opened: Opened, on_inventory: bool, again: &str, world: World) -> Result<u8, Refusal> {
     let (World { env, home, .. }, Opened { launch, first, folder, survey, user_home, now }) = (world, opened);
     let opening = Opening {
         remote: Some(client.clone()),
@@ -200,6 +248,7 @@ async fn show(client: &Client, desk: Desk, opened: Opened, again: &str, world: W
         launch: json!(launch.for_others()),
         first_launch: first.is_none().then(|| json!(launch)),
         first,
+        on_inventory,
         history: Some(window::history(&home)),
         stay: None,
         setup: Rc::new(desk),

@@ -1,7 +1,5 @@
 //! `cinnabar debug`: a separate session that diagnoses a stored one. Only its runner looks the target up.
 
-use std::io::{self, IsTerminal};
-
 use cinnabar_os::clock::duration;
 use cinnabar_protocol::{Effort, Kind, Mode, SessionId};
 use cinnabar_runner::{Launch, Refusal, World, debugger};
@@ -98,9 +96,8 @@ impl Arguments {
 }
 
 pub async fn run(args: Arguments, world: World) -> Result<u8, Refusal> {
-    let has_screen = io::stdin().is_terminal() && io::stdout().is_terminal() && world.env.get("TERM") != Some("dumb");
     match args.format {
-        None if has_screen => {
+        None if window::has_terminal(&world.env) => {
             let first = Some(args.first(world.folder.to_string_lossy().into_owned(), "local")?);
             window::run(Window { first, ..Window::default() }, false, world).await
         }

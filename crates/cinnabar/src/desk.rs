@@ -19,7 +19,7 @@ use cinnabar_protocol::{
     role::{Card, Change},
     rpc::{Method, RpcError},
 };
-use cinnabar_runner::{Launch, Refusal, World};
+use cinnabar_runner::{Launch, Refusal, World, metrics};
 use cinnabar_tui::{Files, First, Setup, Sieve, Survey};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
@@ -181,8 +181,13 @@ impl Desk {
             if error.code == RpcError::INVALID_PARAMS { Refusal::usage(why) } else { Refusal::load(why) }
         });
         let mut opened: Opened = serde_json::from_value(answer?).map_err(Refusal::load)?;
-        (desk.launch, opened.survey.holds_key) = (opened.launch.for_others(), Some(Rc::clone(&desk.holds_key)));
+        (desk.launch, opened.survey) = (opened.launch.for_others(), desk.complete(opened.survey));
         Ok((desk, opened))
+    }
+
+    /// Adds what is this window's own.
+    fn complete(&self, survey: Survey) -> Survey {
+        Survey { holds_key: Some(Rc::clone(&self.holds_key)), admin_socket: metrics::socket().map(str::to_owned), ..survey }
     }
 
     fn send(&self, errand: Errand) -> impl Future<Output = Result<Value, RpcError>> + use<> {
@@ -205,7 +210,7 @@ impl Setup for Desk {
             Err(_) => self.ask(Errand::Survey(folder.to_owned())).await,
             survey => survey,
         };
-        Ok(Survey { holds_key: Some(Rc::clone(&self.holds_key)), ..survey? })
+        Ok(self.complete(survey?))
     }
 
     async fn trust(&self, folder: &str, claims: &[(String, String)]) -> Result<()> {

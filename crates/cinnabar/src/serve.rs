@@ -17,7 +17,7 @@ use cinnabar_protocol::{
     method::Empty,
     window::{Deadline, Drain, KeepUp, Stay, Stop},
 };
-use cinnabar_runner::{Refusal, World};
+use cinnabar_runner::{Refusal, World, metrics};
 use tokio::{
     net::TcpListener,
     task::{LocalSet, spawn_local},
@@ -74,7 +74,7 @@ pub async fn run(args: Arguments, mut world: World) -> Result<u8, Refusal> {
         let (home, env, folder) = (world.home.clone(), world.env.clone(), world.folder.clone());
         let login = format!("ssh:{}", env.get("USER").or(env.get("LOGNAME")).unwrap_or("unknown"));
         let (gateway, desks) =
-            Gateway::new(Host { home, sockets, executable: executable.clone(), env, folder }, console::say);
+            Gateway::new(Host { home, sockets, executable: executable.clone(), env, folder, perf: metrics::socket().is_some() }, console::say);
         spawn_local(desk::attend(desks, world, executable));
         match &args.listen {
             Some(address) => listen(&gateway, address, &args).await,

@@ -108,8 +108,7 @@ fn age(text: &str) -> Result<Duration, &'static str> {
 
 /// Whether the window is to open, on the inventory.
 pub fn wants_inventory(args: &Sessions, world: &World) -> bool {
-    let has_screen = io::stdin().is_terminal() && io::stdout().is_terminal() && world.env.get("TERM") != Some("dumb");
-    has_screen && args.command.is_none() && args.list == List::default()
+    crate::window::has_terminal(&world.env) && args.command.is_none() && args.list == List::default()
 }
 
 pub async fn run(args: Sessions, world: &World) -> Result<(), Refusal> {
@@ -152,15 +151,14 @@ async fn list(args: &List, world: &World) -> Result<(), Refusal> {
 }
 
 fn line(Summary { meta, modified_at, bytes, live, .. }: &Summary, with_project: bool) -> String {
-    let (time, size, live) = (clock::local(*modified_at), file::size(*bytes), if *live { "live" } else { "" });
-    let project = meta
-        .project
-        .as_ref()
-        .filter(|_| with_project)
-        .map(|project| format!("  ({})", project.escape_debug()))
-        .unwrap_or_default();
-    let label = text::headline(meta.label(), LABEL_CHARS);
-    terminal::inert(&format!("{}  {time}  {size:>9}  {live:4}  {label}{project}\n", meta.id)).into_owned()
+    row(meta.id, *modified_at, *bytes, *live, meta.label(), meta.project.as_deref().filter(|_| with_project))
+}
+
+pub fn row(id: cinnabar_protocol::SessionId, at: i64, bytes: u64, is_live: bool, label: &str, project: Option<&str>) -> String {
+    let (time, size, live) = (clock::local(at), file::size(bytes), if is_live { "live" } else { "" });
+    let project = project.map(|project| format!("  ({})", project.escape_debug())).unwrap_or_default();
+    let label = text::headline(label, LABEL_CHARS);
+    terminal::inert(&format!("{id}  {time}  {size:>9}  {live:4}  {label}{project}\n")).into_owned()
 }
 
 fn object(summary: &Summary) -> Value {

@@ -36,6 +36,8 @@ pub struct Host {
     pub env: Env,
     /// For a session whose own is gone.
     pub folder: PathBuf,
+    /// Their runners serve metrics.
+    pub perf: bool,
 }
 
 impl Host {
@@ -151,12 +153,13 @@ impl Relay {
     }
 
     fn admission(&self, mut admission: Admission) -> Admission {
-        let Host { env, folder, .. } = &self.gateway.host;
+        let Host { env, folder, perf, .. } = &self.gateway.host;
         if !admission.newborn && !Path::new(&admission.folder).is_dir() {
             admission.folder = folder.display().to_string();
         }
         if let Some(launch) = admission.launch.as_object_mut() {
             launch.insert("owner".to_owned(), json!(self.owner));
+            launch.extend(perf.then(|| ("perf".to_owned(), json!(true))));
         }
         Admission { executable: self.executable(), env: env.pack(), ..admission }
     }

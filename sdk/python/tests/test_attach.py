@@ -13,7 +13,7 @@ import pytest
 
 import cinnabar_sdk as sdk
 from conftest import BINARY
-from scripted import PATIENCE, call, say
+from scripted import PATIENCE, call, http_error, say
 from support import of_type, rows_seen
 
 
@@ -57,6 +57,14 @@ class Proxy:
 @pytest.fixture
 def server(project, model):
     """The proxy in front of it. Only the server has the model's key."""
+    next_step = model.next_step
+
+    def only_turns(request, key):
+        """A chat also asks for its title, and for a note as it parks."""
+        is_aside = "haiku" in request["model"] or "the note alone" in str(request["messages"][-1])
+        return http_error(404) if is_aside else next_step(request, key)
+
+    model.next_step = only_turns
     with subprocess.Popen([BINARY, "serve", "--listen", "127.0.0.1:0"], stdout=subprocess.PIPE, text=True) as serve:
         proxy = Proxy(int(re.findall(r":(\d+)\.$", serve.stdout.readline())[0]))
         proxy.token_file = Path(os.environ["CINNABAR_HOME"], "remote/tokens/default")

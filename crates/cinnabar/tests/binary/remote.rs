@@ -38,9 +38,13 @@ pub struct Served {
 
 impl World {
     fn serve(&self, address: &str, flags: &[&str]) -> Served {
+        self.serve_with(BINARY, address, flags)
+    }
+
+    fn serve_with(&self, program: &str, address: &str, flags: &[&str]) -> Served {
         self.has_daemon.get_or_init(|| ());
         let [out, log] = ["out", "log"].map(|name| self.root.join(format!("serve.{name}")));
-        let mut command = self.program(BINARY, &[&["serve", "--listen", address], flags].concat());
+        let mut command = self.program(program, &[&["serve", "--listen", address], flags].concat());
         let mut child =
             command.stdout(File::create(&out).unwrap()).stderr(File::create(&log).unwrap()).spawn().unwrap();
         let read = |path| fs::read_to_string(path).unwrap();
@@ -209,6 +213,46 @@ fn sessions_record_the_name_of_their_token_and_a_removed_token_admits_no_one() {
 }
 
 #[test]
+fn the_inventory_and_the_debugger_reach_the_servers_sessions() {
+    let (world, client) = (World::new(), World::client());
+    world.server.replies([Reply::text("a rare answer")]);
+    world.run(&["--title", "Stored there", "hello"]).ok();
+    let (served, id) = (world.serve("127.0.0.1:0", &["--perf"]), world.ids().remove(0));
+    served.logs("the admin socket is");
+    let listed = client.cinnabar(&["connect", &served.address, "sessions", "--token-file", &served.token]).ok();
+    assert_eq!(listed.stdout, world.cinnabar(&["sessions"]).ok().stdout);
+    has(&listed.stdout, "Stored there");
+    let inventory = client.connect(&served.address, &served.token, &["sessions"]);
+    inventory.shows("Stored there").press(ENTER).shows("a rare answer");
+    drop(inventory);
+    world.server.replies([Reply::call("InspectSession", json!({"view": "transcript"})), Reply::text("nothing failed")]);
+    let debugger = client.connect(&served.address, &served.token, &["debug", &id]);
+    debugger.shows("DEBUG target").shows("nothing failed").hides("esc stops").send("/session").shows("admin.sock");
+    has(&debugger.output(), "Running this command is your consent");
+    has(world.server.last().results()[0], "a rare answer");
+}
+
+#[test]
+fn a_remote_chat_restarts_on_the_build_that_is_installed_there() {
+    let (world, client) = (World::new(), World::client());
+    let installed = world.root.join("cinnabar");
+    // Another process writes it, so that no child of this one holds it open.
+    let install = |more: &str| {
+        let lines = format!("{{ cat {BINARY}; printf '{more}'; }} > new; chmod +x new; mv new {}", installed.display());
+        assert!(world.program("sh", &["-ec", &lines]).status().unwrap().success());
+    };
+    install("");
+    let served = world.serve_with(installed.to_str().unwrap(), "127.0.0.1:0", &[]);
+    let window = served.chat(&client, &[]);
+    window.say("before", "done");
+    let (runners, daemons) = (world.runners(), world.daemons());
+    install("newer");
+    window.send("/restart").shows("Restarted on build").send("after");
+    wait_for("the next turn", || world.server.count() == 2);
+    assert!(world.runners() != runners && world.daemons() != daemons && world.heard("Restarted on build") == 1);
+}
+
+#[test]
 fn a_token_reaches_no_shell_no_model_and_no_sandbox() {
     for (mut world, _) in crate::sandbox::each_backend() {
         world.cinnabar(&["serve", "--add-token", "default"]).ok();
@@ -234,7 +278,7 @@ fn a_command_whose_answer_is_lost_is_carried_out_once() {
     let proxy = Proxy::before(&served.address);
     let window = client.connect(&proxy.address, &served.token, &["--prompt", "hello"]);
     window.shows("done").hides("esc stops");
-    let exports = || fs::read_dir(&world.project).unwrap().flatten().filter(|it| it.file_name() != ".git").count();
+    let exports = || fs::read_dir(&world.project).unwrap().flatten().filter(|it| it.path().is_file()).count();
     proxy.drop_answers();
     window.send("/export").send("said-just-once");
     wait_for("both to arrive", || exports() == 1 && world.server.count() == 2);
@@ -248,7 +292,7 @@ fn a_command_whose_answer_is_lost_is_carried_out_once() {
     proxy.cut();
     let farewell = window.shows("Reconnecting to").send("too late").exit();
     has(&farewell, "may not have arrived");
-    has(&farewell, "Your sessions go on at");
+    has(&farewell, "The sessions that run on");
 }
 
 #[test]

@@ -58,7 +58,7 @@ impl Ui {
     }
 
     fn go_on(&self) -> String {
-        let there = |client: &Client| format!("Your sessions go on at {}.", client.name());
+        let there = |client: &Client| format!("The sessions that run on {} go on.", client.name());
         self.opening().remote.as_ref().map_or(GO_ON.to_owned(), there)
     }
 

@@ -27,12 +27,16 @@ fn it_is_ready_while_its_store_answers() {
     has(&served.get("/readyz"), "200 OK");
     has(&served.get("/other"), "404");
     let (sessions, aside) = (world.sessions_folder(), world.root.join("aside"));
-    fs::rename(&sessions, &aside).and_then(|()| fs::write(&sessions, "")).unwrap();
-    kill(&world.daemons(), Signal::KILL);
-    wait_for("the daemon's end", || served.get("/readyz").contains("the store does not answer"));
+    fs::rename(&sessions, &aside).and_then(|()| std::os::unix::fs::symlink(&sessions, &sessions)).unwrap();
+    has(&served.get("/readyz"), "503");
+    has(&served.get("/readyz"), "the store does not answer");
     has(&served.get("/healthz"), "200 OK");
     fs::remove_file(&sessions).and_then(|()| fs::rename(&aside, &sessions)).unwrap();
-    wait_for("the store to be back", || served.get("/readyz").contains("200 OK"));
+    has(&served.get("/readyz"), "200 OK");
+    let daemons = world.daemons();
+    kill(&daemons, Signal::KILL);
+    wait_for("another daemon", || world.daemons().iter().any(|daemon| !daemons.contains(daemon)));
+    wait_for("it to be ready", || served.get("/readyz").contains("200 OK"));
 }
 
 #[test]
