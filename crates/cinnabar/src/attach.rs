@@ -2,20 +2,20 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use cinnabar_gateway::{Client, Contact, Target};
-use cinnabar_os::stdio;
+use cinnabar_os::{signal::Signal, stdio};
 use cinnabar_protocol::{
     method::Empty,
     window::{Admission, Admit, Hello, KeepUp, Line, RunCommand, Stay},
 };
 use cinnabar_tui::First;
-use tokio::io::copy;
+use tokio::io::{AsyncWriteExt, copy};
 
-use crate::{console, desk::Opened};
+use crate::{console, desk::Opened, signals::Stopper};
 
-pub async fn run(client: &Client, opened: Opened) -> Result<()> {
+pub async fn run(client: &Client, opened: Opened) -> Result<u8> {
     let First { id, launch, folder, is_new, if_live, .. } = opened.first.context("the server has named no session")?;
     let (visit, (daemon, _)) = (client.visit(), client.link(&Target::Daemon));
-    let (socket, written) = stdio::as_socket()?;
+    let ((socket, written), stopper) = (stdio::as_socket()?, Stopper::listen()?);
     let joined = async {
         let (executable, env, choice, copy_of, note) = Default::default();
         let admission = Admission { id, executable, env, folder, launch, choice, copy_of, newborn: is_new, note };
@@ -29,17 +29,24 @@ pub async fn run(client: &Client, opened: Opened) -> Result<()> {
         }
         let (mut answers, mut requests) = tokio::io::split(client.channel(&target));
         let (mut input, mut output) = socket.into_split();
+        // The channel closes once it has taken the last request.
+        let ask = async {
+            copy(&mut input, &mut requests).await?;
+            requests.shutdown().await
+        };
         tokio::select! {
-            ended = copy(&mut input, &mut requests) => ended?,
+            Err(error) = ask => return Err(error.into()),
             ended = copy(&mut answers, &mut output) => ended?,
         };
-        anyhow::Ok(())
+        anyhow::Ok(0)
     };
     let ended = tokio::select! {
         ended = joined => ended,
-        refused = follow(client) => refused,
+        Err(refusal) = follow(client) => Err(refusal),
+        // The server is to hear that the program has gone.
+        () = stopper.halt.cancelled() => return Ok(stopper.signal().map_or(0, Signal::exit_code)),
     };
-    written.await;
+    stopper.halt.run_until_cancelled(written).await;
     ensure!(
         client.visit() == visit,
         "{} has ended this link, so rows may be missing; attach to {id} again",

@@ -210,7 +210,7 @@ pub async fn run(args: Arguments, project: Option<PathBuf>, world: World) -> Res
             Purpose::Listing(Listed { all }) => {
                 list(&client, (!all).then_some(opened.survey.project)).await.map(|()| 0).map_err(Refusal::load)
             }
-            Purpose::Program => attach::run(&client, opened).await.map(|()| 0).map_err(Refusal::load),
+            Purpose::Program => attach::run(&client, opened).await.map_err(Refusal::load),
         }
     };
     let ended = ended.await;

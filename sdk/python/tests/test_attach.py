@@ -117,6 +117,24 @@ async def test_work_goes_on_without_the_program_and_the_next_one_gets_its_ask(se
     assert asks == ["Bash"] and (project / "made").exists()
 
 
+async def test_an_ask_passes_from_a_program_that_does_not_answer_to_the_next(server, model, project):
+    model.script(call("Bash", command="touch made"), say("refused, then"))
+    asked = asyncio.get_running_loop().create_future()
+
+    async def never(_, context):
+        asked.set_result(context)
+        await context.cancelled.wait()
+
+    way = {"token_file": server.token_file}
+    async with await sdk.attach(server.address, **way, on_permission_request=never) as first:
+        answer = asyncio.create_task(first.prompt("go"))
+        context = await asyncio.wait_for(asked, PATIENCE)
+        deny = {"on_permission_request": lambda *_: sdk.deny_permission("not now")}
+        async with await sdk.attach(server.address, **way, **deny, resume=first.session_id):
+            assert (await answer)["answer"] == "refused, then"
+    assert context.cancelled.is_set() and not (project / "made").exists()
+
+
 def test_a_blocking_program_attaches_too(server, model):
     model.script(say("hello"))
     with sdk.attach_sync(server.address, token_file=server.token_file, partial=True) as session:

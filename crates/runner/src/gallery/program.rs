@@ -100,22 +100,35 @@ impl Gallery {
         }
     }
 
-    /// Puts an ask to the first program that holds asks, whenever there is one, and to the next if that goes.
+    /// The latest to attach, since one before it may be cut off for good.
+    fn holder(&self) -> Option<Arc<Link>> {
+        let holds = |seat: &&Seat| seat.program.as_ref().is_some_and(|it| it.can.holds_asks) && !seat.link.is_closed();
+        self.room().seats.iter().rfind(holds).map(|seat| Arc::clone(&seat.link))
+    }
+
+    /// Puts an ask to the program that holds asks, whenever there is one, and to each that takes its place.
     pub(super) async fn ask_programs(&self, request: &PermissionRequest) -> Option<PermissionAnswer> {
         let mut changed = self.changed.subscribe();
         loop {
-            let holds =
-                |seat: &&Seat| seat.program.as_ref().is_some_and(|it| it.can.holds_asks) && !seat.link.is_closed();
-            let holder = self.room().seats.iter().find(holds).map(|seat| Arc::clone(&seat.link));
-            if let Some(link) = holder {
-                let (answer, mut put) = (link.call::<AskPermission>(request), Put(&link, Some(link.last_call())));
-                let answer = answer.await;
-                put.1.take();
-                if !answer.as_ref().is_err_and(|error| error.code == RpcError::GONE) {
-                    return answer.inspect_err(|error| tracing::warn!(%error, "an ask got no answer")).ok();
+            let Some(link) = self.holder() else {
+                changed.changed().await.ok();
+                continue;
+            };
+            let (answer, mut put) = (link.call::<AskPermission>(request), Put(&link, Some(link.last_call())));
+            let replaced = async {
+                while self.holder().is_some_and(|holder| Arc::ptr_eq(&holder, &link)) {
+                    changed.changed().await.ok();
                 }
+            };
+            let answer = tokio::select! {
+                biased;
+                answer = answer => answer,
+                () = replaced => continue,
+            };
+            put.1.take();
+            if answer.is_ok() || !link.is_closed() {
+                return answer.inspect_err(|error| tracing::warn!(%error, "an ask got no answer")).ok();
             }
-            changed.changed().await.ok();
         }
     }
 }
