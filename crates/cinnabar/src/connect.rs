@@ -12,7 +12,10 @@ use cinnabar_gateway::{Client, Dial, Fingerprint, Route, Target, Trust};
 use cinnabar_link::tokens;
 use cinnabar_models::Catalogue;
 use cinnabar_os::{Clock, Env, build, file, socket::Sockets, terminal::Hidden};
-use cinnabar_protocol::{board::State, window::{List, Listing}};
+use cinnabar_protocol::{
+    board::State,
+    window::{List, Listing},
+};
 use cinnabar_runner::{Launch, Refusal, World};
 use cinnabar_tui::{Opening, Sieve};
 use serde_json::json;
@@ -176,7 +179,8 @@ fn resolve(mut options: Options, move_here: bool) -> Result<Launch, Refusal> {
 pub async fn run(args: Arguments, project: Option<PathBuf>, world: World) -> Result<u8, Refusal> {
     let Arguments { address, way, command, window: flags } = args;
     let (move_here, again) = (project.is_some(), way.command(&address));
-    let (mut wish, has_terminal) = (Wish { project, chat: flags.chat, prompt: flags.prompt }, window::has_terminal(&world.env));
+    let (mut wish, has_terminal) =
+        (Wish { project, chat: flags.chat, prompt: flags.prompt }, window::has_terminal(&world.env));
     let mut launch = resolve(flags.options, move_here)?;
     let purpose = match command {
         Some(Command::Runner(runner)) => {
@@ -186,12 +190,16 @@ pub async fn run(args: Arguments, project: Option<PathBuf>, world: World) -> Res
         Some(Command::Sessions(listed)) if listed.all || !has_terminal => Purpose::Listing(listed),
         Some(Command::Sessions(_)) => Purpose::Inventory,
         Some(Command::Debug(args)) if args.format.is_some() || !has_terminal => {
-            return Err(Refusal::usage("from afar the debugger opens a window; for a printed answer, run it on the server"));
+            return Err(Refusal::usage(
+                "from afar the debugger opens a window; for a printed answer, run it on the server",
+            ));
         }
         Some(Command::Debug(args)) => Purpose::Debugger(args),
         None if flags.multiplex => return Err(Refusal::usage("--multiplex is for a chat on this machine")),
         None if !has_terminal => {
-            return Err(Refusal::usage("the chat needs a terminal; a program can attach with `connect ADDRESS runner`"));
+            return Err(Refusal::usage(
+                "the chat needs a terminal; a program can attach with `connect ADDRESS runner`",
+            ));
         }
         None => Purpose::Window,
     };
@@ -234,7 +242,14 @@ fn sieve(dial: &Dial, env: &Env) -> Sieve {
     Rc::new(move |text| secrets.are_in(text.as_bytes()))
 }
 
-async fn show(client: &Client, desk: Desk, opened: Opened, on_inventory: bool, again: &str, world: World) -> Result<u8, Refusal> {
+async fn show(
+    client: &Client,
+    desk: Desk,
+    opened: Opened,
+    on_inventory: bool,
+    again: &str,
+    world: World,
+) -> Result<u8, Refusal> {
     let (World { env, home, .. }, Opened { launch, first, folder, survey, user_home, now }) = (world, opened);
     let opening = Opening {
         remote: Some(client.clone()),

@@ -187,7 +187,11 @@ impl Desk {
 
     /// Adds what is this window's own.
     fn complete(&self, survey: Survey) -> Survey {
-        Survey { holds_key: Some(Rc::clone(&self.holds_key)), admin_socket: metrics::socket().map(str::to_owned), ..survey }
+        Survey {
+            holds_key: Some(Rc::clone(&self.holds_key)),
+            admin_socket: metrics::socket().map(str::to_owned),
+            ..survey
+        }
     }
 
     fn send(&self, errand: Errand) -> impl Future<Output = Result<Value, RpcError>> + use<> {

@@ -73,8 +73,10 @@ pub async fn run(args: Arguments, mut world: World) -> Result<u8, Refusal> {
         let (executable, sockets) = (build::installed(&world.env)?, Sockets::open(&world.home, &world.env)?);
         let (home, env, folder) = (world.home.clone(), world.env.clone(), world.folder.clone());
         let login = format!("ssh:{}", env.get("USER").or(env.get("LOGNAME")).unwrap_or("unknown"));
-        let (gateway, desks) =
-            Gateway::new(Host { home, sockets, executable: executable.clone(), env, folder, perf: metrics::socket().is_some() }, console::say);
+        let (gateway, desks) = Gateway::new(
+            Host { home, sockets, executable: executable.clone(), env, folder, perf: metrics::socket().is_some() },
+            console::say,
+        );
         spawn_local(desk::attend(desks, world, executable));
         match &args.listen {
             Some(address) => listen(&gateway, address, &args).await,

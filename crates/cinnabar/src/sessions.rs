@@ -154,7 +154,14 @@ fn line(Summary { meta, modified_at, bytes, live, .. }: &Summary, with_project: 
     row(meta.id, *modified_at, *bytes, *live, meta.label(), meta.project.as_deref().filter(|_| with_project))
 }
 
-pub fn row(id: cinnabar_protocol::SessionId, at: i64, bytes: u64, is_live: bool, label: &str, project: Option<&str>) -> String {
+pub fn row(
+    id: cinnabar_protocol::SessionId,
+    at: i64,
+    bytes: u64,
+    is_live: bool,
+    label: &str,
+    project: Option<&str>,
+) -> String {
     let (time, size, live) = (clock::local(at), file::size(bytes), if is_live { "live" } else { "" });
     let project = project.map(|project| format!("  ({})", project.escape_debug())).unwrap_or_default();
     let label = text::headline(label, LABEL_CHARS);

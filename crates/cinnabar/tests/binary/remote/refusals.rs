@@ -72,7 +72,9 @@ fn a_certificate_is_trusted_by_its_authority_or_its_fingerprint_and_not_otherwis
     for name in ["own", "other"] {
         let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
         world.write(&format!("{name}.key"), made.signing_key.serialize_pem());
-        for world in [&world, &client] { world.write(&format!("{name}.pem"), made.cert.pem().replace('\n', "\r\n")); }
+        for world in [&world, &client] {
+            world.write(&format!("{name}.pem"), made.cert.pem().replace('\n', "\r\n"));
+        }
     }
     let serve = |cert, key| world.cinnabar(&["serve", "--listen", "127.0.0.1:0", "--cert", cert, "--key", key]);
     serve("own.pem", "other.key").fails(1, "does not suit the certificate");
