@@ -11,12 +11,8 @@ use clap::{
 };
 
 /// Flags that people bring from other agents, and what this version lacks to honour each.
-const UNSUPPORTED: &[(&[&str], &str)] = &[
-    (&["--advise"], "advisor"),
-    (&["--draft"], "draft flag"),
-    (&["--meter-tag"], "metering"),
-    (&["--perf"], "metrics socket"),
-];
+const UNSUPPORTED: &[(&[&str], &str)] =
+    &[(&["--advise"], "advisor"), (&["--draft"], "draft flag"), (&["--meter-tag"], "metering")];
 
 /// A coding agent that records every step, so that no crash loses one. With no command, it opens its window.
 #[derive(Parser)]
@@ -39,7 +35,7 @@ pub struct Cli {
     pub window: Window,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(next_help_heading = "Window")]
 pub struct Window {
     /// Open a new chat, in place of the home screen
@@ -53,6 +49,9 @@ pub struct Window {
     pub multiplex: bool,
     #[arg(skip)]
     pub on_inventory: bool,
+    /// The session to open on, if a subcommand has settled that.
+    #[arg(skip)]
+    pub first: Option<cinnabar_tui::First>,
     #[command(flatten)]
     pub options: Options,
 }
@@ -65,11 +64,19 @@ pub enum Command {
     /// Serve one session to a program, in JSON-RPC on standard input and output
     #[command(args_override_self = true)]
     Runner(Box<Runner>),
+    /// Let windows and programs on other machines use this one's sessions
+    Serve(crate::serve::Arguments),
+    /// Open the window on the sessions of another machine
+    #[command(args_override_self = true)]
+    Connect(Box<crate::connect::Arguments>),
     /// Start or stop the daemon that hosts the chats, or see how it stands
     #[command(subcommand)]
     Daemon(crate::daemon::Command),
     /// Browse, search and tidy the saved sessions
     Sessions(Sessions),
+    /// Diagnose a stored session, in a separate one that can only read it
+    #[command(args_override_self = true)]
+    Debug(Box<crate::debug::Arguments>),
     /// List the servers that sessions have started, or read or stop one
     Services(crate::services::Arguments),
     /// Add, list or remove prompts that are sent later, or again and again
@@ -113,6 +120,9 @@ pub struct Logging {
     /// Write the debug log to standard error
     #[arg(long, global = true, conflicts_with = "log_file")]
     pub log_stderr: bool,
+    /// Serve metrics and CPU profiles on a socket that only you can open
+    #[arg(long, global = true)]
+    pub perf: bool,
 }
 
 #[derive(Args)]
@@ -151,7 +161,7 @@ pub struct Runner {
 }
 
 /// What the window, `run` and `runner` share.
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Options {
     /// A JSON Schema that each answer must meet
     #[arg(long, value_name = "JSON|FILE", allow_hyphen_values = true)]
@@ -345,15 +355,17 @@ impl Cli {
         let error = match definition.try_get_matches_from_mut(std::env::args_os()) {
             Ok(matches) => {
                 // A flag that is passed over could be a deny rule.
-                let is_given =
-                    |arg: &&Arg| matches.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine);
-                let misplaced = definition
-                    .get_arguments()
-                    .filter(|arg| !arg.is_global_set())
-                    .filter(|arg| matches.try_contains_id(arg.get_id().as_str()).is_ok())
-                    .find(is_given);
-                if let Some((flag, command)) = misplaced.and_then(Arg::get_long).zip(matches.subcommand_name()) {
-                    return Err(Refusal::usage(format!("--{flag} comes before `{command}`; put it after")));
+                for matches in [&matches].into_iter().chain(matches.subcommand_matches("connect")) {
+                    let is_given =
+                        |arg: &&Arg| matches.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine);
+                    let misplaced = definition
+                        .get_arguments()
+                        .filter(|arg| !arg.is_global_set())
+                        .filter(|arg| matches.try_contains_id(arg.get_id().as_str()).is_ok())
+                        .find(is_given);
+                    if let Some((flag, command)) = misplaced.and_then(Arg::get_long).zip(matches.subcommand_name()) {
+                        return Err(Refusal::usage(format!("--{flag} comes before `{command}`; put it after")));
+                    }
                 }
                 return Self::from_arg_matches(&matches).map(Some).map_err(Refusal::usage);
             }
@@ -387,7 +399,7 @@ fn one_line(error: &clap::Error) -> String {
     format!("{}; {way_out}", cause.split_whitespace().collect::<Vec<_>>().join(" "))
 }
 
-fn dollars(text: &str) -> Result<f64, &'static str> {
+pub fn dollars(text: &str) -> Result<f64, &'static str> {
     let amount = text.trim_start_matches('$').parse::<f64>().ok();
     amount.filter(|amount| amount.is_finite() && *amount > 0.0).ok_or("expected an amount above zero, such as 2.50")
 }

@@ -127,8 +127,10 @@ pub async fn host_a_session(world: Result<World, Refusal>) -> Result<u8, Refusal
             world.store =
                 Arc::new(RelayStore::new(Sockets::open(&world.home, &world.env).map_err(Refusal::load)?.store()));
         }
-        Hosted::open(admission, &world, Stopper::listen().map_err(Refusal::load)?.halt).await
+        let admin = Hosted::wants_perf(&admission).then(|| crate::perf::start(&world)).transpose()?;
+        Ok((Hosted::open(admission, &world, Stopper::listen().map_err(Refusal::load)?.halt).await?, admin))
     };
-    report(opened.await)?.serve().await;
+    let (hosted, _admin) = report(opened.await)?;
+    hosted.serve().await;
     Ok(0)
 }

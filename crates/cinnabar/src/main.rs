@@ -2,9 +2,13 @@
 
 mod about;
 mod args;
+mod attach;
+mod connect;
 mod console;
 mod copy;
 mod daemon;
+mod debug;
+mod desk;
 mod health;
 mod launch;
 mod local;
@@ -12,12 +16,15 @@ mod logging;
 mod login;
 mod mcp;
 mod multiplex;
+mod perf;
 mod roster;
 mod run;
 mod runner;
 mod schedule;
+mod serve;
 mod services;
 mod sessions;
+mod setup;
 mod signals;
 mod stores;
 mod trust;
@@ -30,7 +37,7 @@ use cinnabar_os::{
     process::{apart, reaper},
 };
 use cinnabar_protocol::ErrorClass;
-use cinnabar_runner::{Refusal, World, hosted, services::keeper};
+use cinnabar_runner::{Refusal, World, hosted, metrics, services::keeper};
 
 use crate::args::{Cli, Command};
 
@@ -63,9 +70,13 @@ fn main() -> ExitCode {
 }
 
 fn start() -> Result<u8, Refusal> {
-    let Some(cli) = Cli::read()? else { return Ok(0) };
+    let Some(mut cli) = Cli::read()? else { return Ok(0) };
+    // That folder is the server's.
+    let far_project = cli.project.take_if(|_| matches!(cli.command, Some(Command::Connect(_))));
     let (world, move_here) = (world(cli.project.as_deref(), cli.store.as_deref())?, cli.project.is_some());
     logging::start(&cli.logging, &world)?;
+    let _admin = cli.logging.perf.then(|| perf::start(&world)).transpose()?;
+    metrics::socket().into_iter().for_each(|socket| console::say(&format!("the admin socket is {socket}")));
     if local::is_to_be_offered(&cli, &world) {
         block_on(local::run(Default::default(), &world))?;
     }
@@ -73,11 +84,14 @@ fn start() -> Result<u8, Refusal> {
         None => block_on(window::run(cli.window, move_here, world)),
         Some(Command::Run(args)) => block_on(run::run(*args, move_here, &world)),
         Some(Command::Runner(options)) => block_on(runner::run(*options, move_here, world)),
+        Some(Command::Serve(args)) => block_on(serve::run(args, world)),
+        Some(Command::Connect(args)) => block_on(connect::run(*args, far_project, world)),
         Some(Command::Daemon(command)) => block_on(daemon::run(command, &world)),
         Some(Command::Sessions(args)) if sessions::wants_inventory(&args, &world) => {
             block_on(window::run(args::Window { on_inventory: true, ..cli.window }, move_here, world))
         }
         Some(Command::Sessions(args)) => block_on(async { sessions::run(args, &world).await.map(|()| 0) }),
+        Some(Command::Debug(args)) => block_on(debug::run(*args, world)),
         Some(Command::Services(args)) => {
             block_on(async { services::run(args, &world).await.map(|()| 0).map_err(Refusal::load) })
         }

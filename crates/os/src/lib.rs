@@ -20,7 +20,9 @@ mod scratch;
 pub mod screen;
 pub mod signal;
 pub mod socket;
+pub mod stdio;
 pub mod terminal;
+pub mod usage;
 pub mod watch;
 
 pub use clock::Clock;

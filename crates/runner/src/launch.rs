@@ -24,6 +24,10 @@ pub struct Launch {
     /// A model, effort and mode that the session has recorded outrank these.
     pub keep_saved: bool,
     pub heritage: Option<Heritage>,
+    /// Start a debug session.
+    pub debugging: Option<crate::debugger::Debugging>,
+    /// A runner that the daemon starts serves its metrics and profiles.
+    pub perf: bool,
     /// Keep the history only through the turn of this message.
     pub replay_to: Option<String>,
     /// Keep the history only up to this prompt, which may have joined a turn midway.
@@ -76,6 +80,10 @@ pub struct Launch {
     pub is_worker: bool,
     /// A schedule started the runner, headless. It ends when its fire has.
     pub is_scheduled: bool,
+    /// A program has attached to it from afar, so the runner parks once it is idle and alone.
+    pub is_for_program: bool,
+    /// The remote client that asks. The gateway fills it in.
+    pub owner: Option<String>,
 }
 
 impl Launch {
@@ -92,10 +100,12 @@ impl Launch {
             heritage,
             fork_into: None,
             replay_to: None,
+            debugging: None,
             replay_before: None,
             restore_files: None,
             keep_saved: true,
             is_scheduled: false,
+            is_for_program: false,
             ..self.clone()
         }
     }
@@ -117,6 +127,7 @@ pub struct Heritage {
     pub config: Config,
     pub rules: SessionRules,
     pub worktree: Option<Worktree>,
+    pub owner: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, collections::BTreeSet, ops::Range};
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{Block, Part, Record, Shown, text};
@@ -81,7 +82,7 @@ pub fn words(text: &str) -> impl Iterator<Item = Cow<'_, str>> {
 }
 
 /// One of the words that a record must hold. It is as [`words`] gives them.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Term {
     pub word: String,
     /// A longer word that starts so will do.
@@ -89,7 +90,7 @@ pub struct Term {
 }
 
 /// What someone has typed to search for. It has no syntax: all but letters and digits only parts the words.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Needle(Vec<Term>);
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

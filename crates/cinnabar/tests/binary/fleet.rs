@@ -1,4 +1,4 @@
-//! Three hosts on one database, each with a home, a daemon and a model server of its own.
+//! Three hosts on one database, each with a home, a `serve`, a daemon and a model server of its own.
 
 mod failures;
 mod relay;
@@ -12,6 +12,7 @@ use rustix::process::{Pid, Signal};
 use crate::{
     board::{ARMED, board},
     chat::{sent, write},
+    remote::Served,
     window::{DOWN, ENTER, LEFT, Window},
     world::{World, has, kill},
 };
@@ -22,6 +23,8 @@ const LONG: u32 = 3600;
 const SHORT: u32 = 2;
 
 struct Fleet<'a> {
+    /// They go first, since each would start its daemon again.
+    served: Vec<Served>,
     hosts: [World; 3],
     server: &'a Postgres,
     url: String,
@@ -39,12 +42,24 @@ impl<'a> Fleet<'a> {
             host.set("CINNABAR_HOST_NAME", name);
             host.has_daemon.get_or_init(|| ());
         }
-        Self { hosts, server, url }
+        Self { served: Vec::new(), hosts, server, url }
     }
 
-    fn up(self) -> Self {
-        self.hosts.iter().for_each(|host| drop(host.cinnabar(&["daemon", "start"]).ok()));
+    fn up(mut self) -> Self {
+        self.served = self.hosts.iter().map(|host| host.serve("127.0.0.1:0", &[])).collect();
         self
+    }
+
+    /// With nothing that would start a daemon again.
+    fn of_daemons(server: &'a Postgres, lease_seconds: u32) -> Self {
+        let fleet = Self::down(server, lease_seconds);
+        fleet.hosts.iter().for_each(|host| drop(host.cinnabar(&["daemon", "start"]).ok()));
+        fleet
+    }
+
+    /// A host's `serve`, daemon and runners.
+    fn machine(&self, number: usize) -> Vec<Pid> {
+        [vec![self.served[number].pid()], everything(&self.hosts[number])].concat()
     }
 
     fn new(server: &'a Postgres, lease_seconds: u32) -> Self {
@@ -74,7 +89,6 @@ impl<'a> Fleet<'a> {
     }
 }
 
-/// All that is Cinnabar's on a host, but for its windows and what its tools have started.
 fn everything(host: &World) -> Vec<Pid> {
     [host.daemons(), host.runners()].concat()
 }
@@ -96,7 +110,9 @@ fn a_session_is_watched_answered_prompted_renamed_and_stopped_from_other_hosts()
         write("b"),
         Reply::text("refused"),
     ]);
-    let (second, third) = (board(birch), board(cedar));
+    let client = World::client();
+    let (second, third) = (fleet.served[1].window(&client, &[]), board(cedar));
+    second.shows("New Session").press(LEFT).shows("+ New session");
     let first = ash.chat(&[]);
     first.send("go");
     third.row(&["*", "go", "on ash"]).shows("1 running");

@@ -29,6 +29,7 @@ pub use self::{
     limits::{Switch, held_off_by},
     pressure::Pressure,
     report::report,
+    search::room as room_for_result,
 };
 use crate::Session;
 
@@ -107,6 +108,10 @@ impl Conversation for Session {
 
     async fn search(&self, query: &str, before: Option<u64>) -> Result<String> {
         search::find(self, query, before).await
+    }
+
+    async fn inspect(&self, asked: cinnabar_tools::conversation::Inspection) -> Result<String> {
+        crate::debugger::inspect(self, asked).await
     }
 
     async fn record(&self, number: u64) -> Result<String> {

@@ -3,7 +3,7 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use cinnabar_os::clock;
 use cinnabar_protocol::{
-    InputId,
+    InputId, command,
     input::{Content, InputBlock, InputRow, Priority},
     method::{NotAccepted, NotWithdrawn, QueueAddResult, QueueWithdrawResult, SendNowResult},
     rpc::{RefusalKind, RpcError},
@@ -40,8 +40,15 @@ impl Session {
         }
         let queued = self.admit(row).await?;
         let (id, priority) = (queued.id.clone(), queued.priority);
+        let is_finishing = self.live().is_finishing;
         match self.journal.read(|state| (state.inputs.contains_key(&id), state.carry.queue.len())) {
             (true, _) => return Ok(QueueAddResult { accepted: false, reason: Some(NotAccepted::Duplicate) }),
+            _ if is_finishing => {
+                return Err(RpcError::refused(
+                    RefusalKind::Queue,
+                    "the server is shutting down; send it when it is back",
+                ));
+            }
             (_, MAX_WAITING..) => {
                 return Err(RpcError::refused(RefusalKind::Queue, format!("{MAX_WAITING} inputs are waiting already")));
             }
@@ -89,6 +96,13 @@ impl Session {
             }
         };
         let id = checked(id.unwrap_or_else(InputId::generate))?;
+        if matches!(work, Work::Shell(_)) {
+            self.unless_debugging("run a command")?;
+        } else if self.debugs().is_some()
+            && let Some((entry, _)) = command::parse(&work.text())
+        {
+            crate::commands::check_offered(self, entry)?;
+        }
         let sent_at = sent_at.unwrap_or_else(|| clock::rfc3339(self.journal.now()));
         Ok(Queued { id, priority: priority.unwrap_or_default(), sent_at, work })
     }

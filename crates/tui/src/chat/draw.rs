@@ -53,6 +53,10 @@ impl App {
         if !is_covered && !matches!(chat.view, View::Chat) {
             draw::rule(buf, draw::bottom(&mut area, 1), "Full transcript", theme::ACCENT.bold());
         }
+        if let Some(target) = chat.standing.debugs.filter(|_| area.height > 1) {
+            let parts = [("CINNABAR  ", theme::ACCENT.bold()), (&draw::debugging(target)[..], theme::NEEDS.bold())];
+            draw::put(buf, draw::padded(draw::top(&mut area, 1)), &parts);
+        }
         if let Some(mate) = chat.mate(chat.crew.viewed).filter(|_| area.height > 4) {
             let task = if mate.description == mate.label { "" } else { &mate.description };
             draw::rule(buf, draw::top(&mut area, 1), &draw::dotted([&mate.label[..], task]), theme::HEADING);
@@ -60,7 +64,7 @@ impl App {
         let mut area = draw::padded(area);
         chat.rows = area.height;
         chat.pager.draw(area, buf, now);
-        if chat.pager.is_empty() && !chat.standing.has_messages {
+        if chat.pager.is_empty() && !chat.standing.has_messages && chat.standing.debugs.is_none() {
             let folder = chat.standing.folder.clone();
             draw::top(&mut area, usize::from(chat.rows > 6));
             self.draw_heading(draw::top(&mut area, 1), buf, &folder, "");
@@ -115,16 +119,22 @@ impl App {
         let agent = standing.agent.as_ref();
         let agent_style = crate::studio::role_style(agent.and_then(|agent| agent.color.as_deref()));
         let agent = agent.map(|agent| format!("{} · ", cinnabar_pager::text::fit(&agent.name, 24))).unwrap_or_default();
+        let server = dot(self.server_name().to_owned());
         let room = usize::from(area.width);
-        for (cost, engine, hints) in
-            [(&cost[..], &engine[..], hints), ("", &engine, hints), ("", "", hints), ("", "", "")]
-        {
+        for (server, cost, engine, hints) in [
+            (&server[..], &cost[..], &engine[..], hints),
+            (&server, "", &engine, hints),
+            (&server, "", "", hints),
+            ("", "", "", hints),
+            ("", "", "", ""),
+        ] {
             let left = [
                 (&agent[..], agent_style),
                 (mode.as_str(), draw::mode_style(mode)),
                 (engine, theme::FAINT),
                 (&context, context_style),
                 (cost, theme::FAINT),
+                (server, theme::FAINT),
             ];
             let right = [(&needs[..], theme::NEEDS.bold()), (hints, theme::FAINT)];
             if draw::width(&left) + draw::width(&right) + 2 <= room || hints.is_empty() {

@@ -32,7 +32,10 @@ impl Ui {
     /// Shows what a repository configures, once, before a session there can use it.
     pub(super) async fn vet(&self, folder: &str) -> Result<()> {
         let (mut vetted, setup) = (self.0.vetted.lock().await, &self.opening().setup);
-        let survey = setup.survey(folder);
+        let survey = match !self.0.has_vetted.replace(true) && folder == self.opening().folder {
+            true => self.opening().survey.clone(),
+            false => setup.survey(folder).await?,
+        };
         if survey.claims.is_empty() || !vetted.insert(survey.claims.clone()) {
             return Ok(());
         }
@@ -57,8 +60,8 @@ impl Ui {
         let dialog = Dialog::new(format!("Trust {}?", draw::folder_name(&survey.project)), body);
         let dialog = dialog.option(None, "Go on without it").option(None, "Trust it, until it changes");
         if self.ask_user(dialog.unasked(self.opening().clock.now())).await == Some(1) {
-            setup.trust(folder, &survey.claims).context("Cannot save the approval")?;
-            self.survey_again();
+            setup.trust(folder, &survey.claims).await.context("Cannot save the approval")?;
+            self.survey_again().await?;
         }
         Ok(())
     }
@@ -81,7 +84,7 @@ impl Ui {
 
     async fn choose_model(&self, title: &str, now: Option<String>) -> Result<Option<String>> {
         // A login may have come from another terminal.
-        self.survey_again();
+        self.survey_again().await?;
         let models = self.quietly(|app| app.survey.models.clone());
         anyhow::ensure!(
             !models.is_empty(),
@@ -150,23 +153,33 @@ impl Ui {
     pub async fn show_session(&self) -> Result<()> {
         let (id, standing) = self.chat(|chat| (chat.id().to_string(), chat.standing.clone()))?;
         let worktree = standing.worktree.as_ref();
+        let target = standing.debugs.map(|target| target.to_string());
+        let (quoted, own_socket) =
+            (target.as_ref().map(|id| format!("{id:?}")), self.quietly(|app| app.survey.admin_socket.clone()));
         let facts = [
             ("Id", Some(&id[..])),
+            ("Target", quoted.as_deref()),
             ("Title", standing.label.as_deref()),
             ("Kind", Some(if standing.kind == Kind::Oculus { "oculus" } else { "headless" })),
             ("Agent", standing.agent.as_ref().map(|agent| &agent.name[..])),
+            ("Owner", standing.owner.as_deref()),
+            ("Server", self.opening().remote.as_ref().map(|client| client.name())),
             ("Model", Some(&standing.model[..])),
             ("Folder", Some(&standing.folder[..])),
             ("Branch", worktree.map(|worktree| &worktree.branch[..])),
             ("From", worktree.and_then(|worktree| worktree.pull_request.as_deref())),
+            ("Runner", standing.admin_socket.as_deref()),
+            ("Window", own_socket.as_deref()),
         ];
         let lines: Vec<_> = facts.into_iter().filter_map(|(name, value)| Some(format!("{name:8}{}", value?))).collect();
-        match self
-            .ask_user(Dialog::of_text("Session", lines.join("\n")).option(Some(Key::Char('c')), "Copy the id"))
-            .await
-        {
-            Some(_) => self.copy(id, "the session's id").await,
-            None => Ok(()),
+        let mut dialog = Dialog::of_text("Session", lines.join("\n")).option(Some(Key::Char('c')), "Copy the id");
+        if target.is_some() {
+            dialog = dialog.option(Some(Key::Char('t')), "Copy the target's id");
+        }
+        match (self.ask_user(dialog).await, target) {
+            (Some(1), Some(target)) => self.copy(target, "the target's id").await,
+            (Some(_), _) => self.copy(id, "the session's id").await,
+            (None, _) => Ok(()),
         }
     }
 }

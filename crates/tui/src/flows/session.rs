@@ -26,7 +26,7 @@ use tokio::sync::Mutex;
 
 use super::Ui;
 use crate::{
-    First,
+    First, Opening,
     app::{App, Screen},
     chat::{self, Chat, Sent, Tie},
 };
@@ -51,6 +51,8 @@ pub(super) struct Ticket {
     /// It is known to have a runner, so there is no configuration to approve.
     pub is_live: bool,
     pub if_live: Vec<String>,
+    /// The first prompt of a session that the window cannot do without. It waits for the session to start.
+    pub vital_prompt: Option<String>,
 }
 
 impl Tether {
@@ -83,8 +85,9 @@ impl App {
     }
 
     pub(super) fn ticket_for(&self, card: &Card) -> Ticket {
-        // A session keeps its own folder. This one serves if that is gone.
-        let folder = if std::path::Path::new(&card.project).is_dir() { &card.project } else { &self.folder };
+        // A session keeps its own folder. This one serves if that is gone, which on a server its gateway sees to.
+        let is_there = self.server.is_some() || std::path::Path::new(&card.project).is_dir();
+        let folder = if is_there { &card.project } else { &self.folder };
         let is_live = !matches!(card.state, State::Parked | State::Stopped | State::Crashed);
         let copy_of = (self.survey.keeps_no_record && !is_live).then_some(card.id);
         Ticket { launch: self.launch.clone(), folder: folder.clone(), is_live, copy_of, ..Ticket::default() }
@@ -124,7 +127,8 @@ impl App {
         self.focus(self.tether_of(card), standing);
     }
 
-    pub fn open_first(&mut self, First { id, launch, folder, is_new, prompt, if_live, note }: First) {
+    pub fn open_first(&mut self, First { id, launch, folder, is_new, mut prompt, if_live, note, is_vital }: First) {
+        let vital_prompt = prompt.take_if(|_| is_vital);
         let id = if self.survey.keeps_no_record && !is_new { SessionId::generate() } else { id };
         let standing = if is_new {
             self.expected()
@@ -132,10 +136,23 @@ impl App {
             Standing { has_messages: true, is_recorded: !self.survey.keeps_no_record, ..Standing::default() }
         };
         self.focus(
-            Tether::new(id, Ticket { launch, folder, newborn: is_new, note, if_live, ..Ticket::default() }),
+            Tether::new(
+                id,
+                Ticket { launch, folder, newborn: is_new, note, if_live, vital_prompt, ..Ticket::default() },
+            ),
             standing,
         );
         prompt.into_iter().for_each(|prompt| self.run_line(Draft::from(&prompt[..])));
+    }
+
+    fn begin_vital(&mut self, tether: &Rc<Tether>, prompt: &str, failure: Option<&anyhow::Error>) {
+        match failure {
+            None => self.send(Rc::clone(tether), Draft::from(prompt)),
+            Some(error) => {
+                self.remarks.push(format!("cinnabar: {error:#}"));
+                self.ending = Some(Err(1));
+            }
+        }
     }
 
     pub(super) fn focus(&mut self, tether: Rc<Tether>, standing: Standing) {
@@ -270,7 +287,11 @@ impl Ui {
         }
         let now = self.opening().clock.now();
         self.in_chat(tether, |chat| chat.tie = Tie::Opening(now));
+        let vital_prompt = tether.ticket.borrow_mut().vital_prompt.take();
         let attached = self.attach(tether).await;
+        vital_prompt
+            .into_iter()
+            .for_each(|prompt| self.with(|app| app.begin_vital(tether, &prompt, attached.as_ref().err())));
         let link = attached.inspect_err(|_| self.in_chat(tether, |chat| chat.tie = Tie::Lost).unwrap_or(()))?;
         Ok(Arc::clone(held.insert(link)))
     }
@@ -281,7 +302,11 @@ impl Ui {
         if !is_live {
             self.vet(&folder).await?;
         }
-        let (executable, env) = (self.opening().executable.display().to_string(), self.opening().env.pack());
+        let (executable, env) = match self.opening() {
+            Opening { remote: None, executable, env, .. } => (executable.display().to_string(), env.pack()),
+            // The gateway fills in the server's.
+            _ => Default::default(),
+        };
         self.ask_daemon::<window::Admit>(&Admission {
             id,
             executable,
@@ -304,11 +329,10 @@ impl Ui {
         // What the flags chose is in the session's record now, and must not undo later changes.
         let launch = self.quietly(|app| app.launch.clone());
         tether.ticket.replace(Ticket { launch, folder: ticket.folder, newborn: ticket.newborn, ..Ticket::default() });
-        let (link, inbox) =
-            Link::connect(admitted.socket.as_ref()).await.context("Cannot reach the session's runner")?;
+        let (link, inbox) = self.link_to(admitted.socket).await.context("Cannot reach the session's runner")?;
         let (attached, facts) = (link.call::<window::Attach>(&Empty {}), link.call::<call::Facts>(&Empty {}));
-        let listener = Rc::downgrade(tether);
-        self.with(|app| app.start(async move |ui| ui.hear_runner(listener, inbox).await));
+        let (listener, visit) = (Rc::downgrade(tether), self.visit());
+        self.with(|app| app.start(async move |ui| ui.hear_runner(listener, inbox, visit).await));
         self.start_flows();
         attached.await?;
         let skills =
@@ -323,7 +347,7 @@ impl Ui {
         Ok(link)
     }
 
-    async fn hear_runner(&self, tether: Weak<Tether>, mut inbox: Inbox) -> Result<()> {
+    async fn hear_runner(&self, tether: Weak<Tether>, mut inbox: Inbox, visit: u32) -> Result<()> {
         let mut was_running = false;
         while let Some(incoming) = inbox.recv().await {
             let (Some(tether), Ok(event)) = (tether.upgrade(), incoming.params::<Event>()) else { continue };
@@ -339,6 +363,9 @@ impl Ui {
             }
         }
         if let Some(tether) = tether.upgrade().filter(|_| !self.0.is_leaving.get()) {
+            if visit != self.visit() && self.attach_afresh(&tether).await {
+                return Ok(());
+            }
             let was_far = self.in_chat(&tether, |chat| {
                 let was_far = chat.host.is_some() && chat.tie == Tie::Attached;
                 chat.let_go(self.opening().clock.now());

@@ -5,7 +5,7 @@ use std::fs;
 use cinnabar_testkit::{Postgres, Reply, wait_for};
 use rustix::process::Signal;
 
-use super::{Fleet, SHORT, everything, open_row};
+use super::{Fleet, SHORT, open_row};
 use crate::{
     board::board,
     chat::{held, sent},
@@ -26,8 +26,8 @@ fn a_killed_hosts_session_needs_you_and_goes_on_in_another_folder_elsewhere() {
     let (second, third) = (board(birch), board(cedar));
     third.shows("1 running");
     drop(first);
-    kill(&everything(ash), Signal::STOP);
-    kill(&everything(ash), Signal::KILL);
+    kill(&fleet.machine(0), Signal::STOP);
+    kill(&fleet.machine(0), Signal::KILL);
     fs::rename(&lost, lost.with_extension("gone")).unwrap();
     third.shows("NEEDS YOU").row(&["work", "its host ash stopped answering"]).hides("running");
 
@@ -59,7 +59,7 @@ fn a_host_that_is_paused_past_its_lease_writes_nothing_more_and_stops_its_tools(
     open_row(&second, &["work", "on ash"]);
     second.shows("2 windows");
     let is_tool_running = || ash.processes().iter().any(|command| command.contains("bash"));
-    let paused = everything(ash);
+    let paused = fleet.machine(0);
     kill(&paused, Signal::STOP);
     third.shows("NEEDS YOU").row(&["work", "its host ash stopped answering"]);
 

@@ -51,7 +51,7 @@ fn each_store_has_its_own_daemon_and_no_process_shows_the_password() {
 
 #[test]
 fn a_turn_waits_for_its_killed_daemon_and_the_next_one_takes_over_its_leases() {
-    let fleet = Fleet::new(Postgres::shared(), LONG);
+    let fleet = Fleet::of_daemons(Postgres::shared(), LONG);
     let [ash, birch, _] = &fleet.hosts;
     ash.server.replies([lease("mine.rs"), held(), Reply::text("carried on")]);
     let (first, second) = (ash.chat(&["--sovereign"]), board(birch));
@@ -91,7 +91,7 @@ fn a_turn_waits_for_its_killed_daemon_and_the_next_one_takes_over_its_leases() {
 
 #[test]
 fn a_host_that_starts_again_frees_at_once_what_died_with_it() {
-    let fleet = Fleet::new(Postgres::shared(), LONG);
+    let fleet = Fleet::of_daemons(Postgres::shared(), LONG);
     let [ash, birch, _] = &fleet.hosts;
     ash.chat(&[]).say("work", "done");
     let window = board(birch);

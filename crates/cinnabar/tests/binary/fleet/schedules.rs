@@ -6,7 +6,7 @@ use cinnabar_testkit::{Postgres, wait_for};
 use rustix::process::Signal;
 use serde_json::Value;
 
-use super::{Fleet, LONG, SHORT, everything};
+use super::{Fleet, LONG, SHORT};
 use crate::world::{KEY, World, has, kill};
 
 /// A minute passes in a second.
@@ -30,7 +30,7 @@ fn no_time_fires_twice_while_hosts_are_killed_and_paused_and_the_database_restar
     let mut fleet = Fleet::down(&server, SHORT);
     hurry(&mut fleet);
     let fleet = fleet.up();
-    let [ash, birch, cedar] = &fleet.hosts;
+    let [ash, birch, _] = &fleet.hosts;
     fleet.hosts.iter().for_each(|host| drop(host.store_key("anthropic", KEY).ok()));
     add(ash, &["--cron", "* * * * *", "tick"]);
     // Every host asks the model server that the schedule was made with.
@@ -45,12 +45,13 @@ fn no_time_fires_twice_while_hosts_are_killed_and_paused_and_the_database_restar
     kill(&paused, Signal::CONT);
     server.restart();
     goes_on("after the restart");
-    for host in [ash, cedar] {
+    for number in [0, 2] {
         // A runner may end by itself meanwhile.
-        everything(host).into_iter().for_each(|process| _ = rustix::process::kill_process(process, Signal::KILL));
+        fleet.machine(number).into_iter().for_each(|process| _ = rustix::process::kill_process(process, Signal::KILL));
     }
     goes_on("on the last host");
-    birch.cinnabar(&["daemon", "stop"]).ok();
+    kill(&[fleet.served[1].pid()], Signal::TERM);
+    wait_for("the last host to leave", || birch.daemons().is_empty());
 
     let due = |said: Vec<&str>| said.concat().split_once(", due ").unwrap().1.split_once('\n').unwrap().0.to_owned();
     let times = Vec::from_iter(ash.server.requests().iter().map(|request| due(request.said())));
