@@ -157,7 +157,8 @@ def crowd(hosts: list[Host], url: str, count: int) -> None:
     board = Link(hosts[0].socket)
     board.call("board/watch", {"project": "", "rows": True})
     board.until(lambda news: sum(other["live"] for other in news["params"]["rows"]["elsewhere"]) == count)
-    print(f"{count} sessions in mid-turn at once on {HOSTS} hosts, all on one board: {count * STEPS} rounds in {seconds:.1f} s")
+    print(f"{count} sessions in mid-turn at once on {HOSTS} hosts, and on one board")
+    print(f"Their {count * STEPS} rounds took {seconds:.1f} s")
     print(f"Connections: at most {max(most, int(sql(url, CONNECTIONS)))}, of {sql(url, 'SHOW max_connections')}")
 
 

@@ -141,7 +141,7 @@ impl Daemon {
             ToDaemon::Drain(deadline) => self.drain(deadline.within).await,
             ToDaemon::Handover(executable) => return Ok(json!(self.hand_over(executable.path.into()).await?)),
             ToDaemon::Admit(admission) => return Ok(json!(self.admit(admission).await?)),
-            ToDaemon::Probe(named) => return Ok(json!(self.admit_far(named.id).await?.is_some())),
+            ToDaemon::Probe(named) => return Ok(json!(self.probe(named.id).await?)),
             ToDaemon::MissingFolder(named) => return Ok(json!(self.missing_folder(named.id).await?)),
             ToDaemon::StoredHistory(stored) => {
                 return Ok(json!(history::page(&*self.store, stored.id, stored.before).await?));

@@ -71,9 +71,6 @@ impl Daemon {
             return Ok(None);
         }
         for _ in 0..LOOKS {
-            let mut changed = self.changed.subscribe();
-            let in_touch = changed.wait_for(|()| !self.state().others.is_cut_off);
-            self.stop.run_until_cancelled(in_touch).await.context("the daemon is stopping; try again")??;
             match self.runner(id) {
                 Some(_) if self.link(id).is_some() => break,
                 Some(runner) => {
@@ -89,6 +86,12 @@ impl Daemon {
             sleep(LOOK_PACE).await;
         }
         Ok(None)
+    }
+
+    /// Whether the session has a runner on another host, once that can be known.
+    pub(crate) async fn probe(&self, id: SessionId) -> Result<bool> {
+        self.changed.subscribe().wait_for(|()| !self.state().others.is_cut_off).await?;
+        Ok(self.admit_far(id).await?.is_some())
     }
 
     fn door(&self, id: SessionId) -> Result<Option<Admitted>> {

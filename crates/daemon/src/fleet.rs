@@ -51,7 +51,7 @@ pub struct Others {
 
 impl Ready {
     /// The daemon's store must be the fleet's.
-    pub async fn join(self, fleet: Fleet, env: Env) -> Result<Self> {
+    pub async fn join(mut self, fleet: Fleet, env: Env) -> Result<Self> {
         let (daemon, sockets) = (Arc::clone(&self.daemon), &self.daemon.sockets);
         fleet.store().join().await?;
         if let Some(earlier) = file::absent_is_none(fs::read_to_string(sockets.host()))? {
@@ -64,12 +64,12 @@ impl Ready {
         file::put_derived(&sockets.host(), fleet.store().host_id().as_bytes())?;
         let relay = Listener::bind(sockets.store()).context("cannot listen on the store's socket")?;
         let store = Arc::clone(&daemon.store);
-        // Both go on while the sessions are parked, and end with the process.
-        tokio::spawn(async move {
+        // Both go on while the sessions are parked.
+        self.relay = Some(tokio::spawn(async move {
             loop {
                 tokio::spawn(cinnabar_store::relay::serve(Arc::clone(&store), relay.accept().await));
             }
-        });
+        }));
         daemon.membership.get_or_init(|| Membership { fleet, env });
         tokio::spawn(daemon.keep_station());
         Ok(self)
@@ -100,7 +100,7 @@ impl Daemon {
             tracing::warn!(%error, "lost touch with the other hosts");
             let old = self
                 .update(|state| std::mem::replace(&mut state.others, Others { is_cut_off: true, ..Others::default() }));
-            old.tunnels.iter().for_each(|tunnels| tunnels.close(|_, _| true));
+            old.tunnels.iter().for_each(|tunnels| tunnels.close(|_| true));
             sleep(RETRY).await;
         }
     }
@@ -168,7 +168,7 @@ impl Daemon {
         ensure!(hosts.stations.contains_key(&station.id), "the other hosts have taken this one for dead");
         // What a host said before it left still counts.
         self.open_mail(station, tunnels).await?;
-        tunnels.close(|peer, _| peers.contains(&peer) && !hosts.stations.contains_key(&peer));
+        tunnels.close(|peer| peers.contains(&peer) && !hosts.stations.contains_key(&peer));
         let has_moved = self.update(|state| {
             let Others { sessions, hosts: old, is_cut_off, .. } = &mut state.others;
             let has_moved = *old != hosts || !sessions.keys().eq(cards.keys());
@@ -187,15 +187,12 @@ impl Daemon {
     async fn open_mail(self: &Arc<Self>, station: &Station, tunnels: &Arc<Tunnels>) -> Result<()> {
         for (peer, head, body) in station.collect().await? {
             match serde_json::from_str(&head) {
-                Ok(Letter::Open(number, id)) => tunnels.accept(peer, number, self.sockets.session(id)),
-                Ok(Letter::Bytes(number)) => tunnels.deliver(peer, number, body),
-                Ok(Letter::Taken(number)) => tunnels.credit(peer, number),
-                Ok(Letter::Close(number)) => tunnels.close(|own, own_number| (own, own_number) == (peer, number)),
                 Ok(Letter::Stop(id)) => {
                     let daemon = Arc::clone(self);
                     tokio::spawn(async move { daemon.stop_live(id).await });
                 }
-                Err(_) => tunnels.close(|own, _| own == peer),
+                Ok(letter) => tunnels.take(peer, letter, body, |id| self.sockets.session(id)),
+                Err(_) => tunnels.close(|own| own == peer),
             }
         }
         Ok(())

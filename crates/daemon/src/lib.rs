@@ -32,6 +32,7 @@ use cinnabar_protocol::{
 use cinnabar_session::store::Store;
 use tokio::{
     sync::{Notify, watch},
+    task::JoinHandle,
     time::Instant,
 };
 use tokio_util::sync::CancellationToken;
@@ -117,6 +118,8 @@ impl State {
 pub struct Ready {
     daemon: Arc<Daemon>,
     listener: Listener,
+    /// Listens for runners' calls to a database.
+    relay: Option<JoinHandle<()>>,
     _lock: Lock,
 }
 
@@ -143,7 +146,7 @@ impl Daemon {
         let (build, (changed, rescheduled, looking, membership)) = (Running::hold()?, Default::default());
         let daemon =
             Self { store, home, sockets, clock, build, state, changed, rescheduled, looking, stop, membership };
-        Ok(Some(Ready { daemon: Arc::new(daemon), listener, _lock: lock }))
+        Ok(Some(Ready { daemon: Arc::new(daemon), listener, relay: None, _lock: lock }))
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -200,7 +203,7 @@ impl Daemon {
 
 impl Ready {
     pub async fn serve(self) {
-        let Self { daemon, listener, _lock } = self;
+        let Self { daemon, listener, relay, _lock } = self;
         daemon.adopt_all().await;
         let serve = async {
             loop {
@@ -228,6 +231,11 @@ impl Ready {
         let flushed = futures_util::future::join_all(windows.iter().map(|window| window.flushed()));
         if tokio::time::timeout(Duration::from_secs(1), flushed).await.is_err() {
             tracing::debug!("a window has not heard the daemon's last words");
+        }
+        // Its socket must be gone before the next daemon can own the name.
+        if let Some(relay) = relay {
+            relay.abort();
+            drop(relay.await);
         }
     }
 }

@@ -82,28 +82,39 @@ impl Tunnels {
         self.send(peer, Letter::Open(number, session), Vec::new());
     }
 
-    /// The other end of [`open`](Self::open).
-    pub fn accept(self: &Arc<Self>, peer: StationId, number: u64, runner: PathBuf) {
-        self.carry(peer, number, async { Socket::connect(runner).await.ok() });
-    }
-
-    pub fn deliver(&self, peer: StationId, number: u64, bytes: Vec<u8>) {
-        let mut ends = self.ends();
-        if ends.get(&(peer, number)).is_some_and(|end| end.came.try_send(bytes).is_err()) {
-            ends.remove(&(peer, number));
+    /// `runner` says where a session of this host listens.
+    pub fn take(
+        self: &Arc<Self>,
+        peer: StationId,
+        letter: Letter,
+        body: Vec<u8>,
+        runner: impl Fn(SessionId) -> PathBuf,
+    ) {
+        match letter {
+            Letter::Open(number, session) => {
+                let runner = runner(session);
+                self.carry(peer, number, async { Socket::connect(runner).await.ok() });
+            }
+            Letter::Bytes(number) => {
+                let mut ends = self.ends();
+                if ends.get(&(peer, number)).is_some_and(|end| end.came.try_send(body).is_err()) {
+                    ends.remove(&(peer, number));
+                }
+            }
+            Letter::Taken(number) => {
+                self.ends().get(&(peer, number)).into_iter().for_each(|end| end.credit.add_permits(CREDIT / 2));
+            }
+            Letter::Close(number) => drop(self.ends().remove(&(peer, number))),
+            Letter::Stop(_) => {}
         }
-    }
-
-    pub fn credit(&self, peer: StationId, number: u64) {
-        self.ends().get(&(peer, number)).into_iter().for_each(|end| end.credit.add_permits(CREDIT / 2));
     }
 
     pub fn peers(&self) -> BTreeSet<StationId> {
         self.ends().keys().map(|(peer, _)| *peer).collect()
     }
 
-    pub fn close(&self, is_over: impl Fn(StationId, u64) -> bool) {
-        self.ends().retain(|(peer, number), _| !is_over(*peer, *number));
+    pub fn close(&self, is_over: impl Fn(StationId) -> bool) {
+        self.ends().retain(|(peer, _), _| !is_over(*peer));
     }
 
     fn carry(
@@ -145,5 +156,56 @@ impl Tunnels {
             tunnels.ends().remove(&(peer, number));
             tunnels.send(peer, Letter::Close(number), Vec::new());
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use cinnabar_os::socket::Listener;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn bytes_arrive_whole_and_in_order_however_the_post_and_the_reader_lag() {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, mut random) = (folder.path().join("runner"), fastrand::Rng::with_seed(9));
+        let listener = Listener::bind(path.clone()).unwrap();
+        for _ in 0..10 {
+            let ((near, from_near), (far, from_far)) = (Tunnels::new(), Tunnels::new());
+            let post = async |mut outbox: Outbox, from, to: &Arc<Tunnels>, mut random: fastrand::Rng| {
+                while let Some(sent) = outbox.recv().await {
+                    for _ in 0..random.usize(..4) {
+                        tokio::task::yield_now().await;
+                    }
+                    assert!(outbox.len() <= CREDIT + 2);
+                    to.take(from, sent.letter, sent.body, |_| path.clone());
+                }
+            };
+            let (mut said, (mut window, ours)) = (vec![0; random.usize(..8_000_000)], Socket::pair().unwrap());
+            random.fill(&mut said);
+            near.open(2, SessionId::generate(), ours);
+            let (piece, gulp) = (random.usize(1000..200_000), random.usize(1000..200_000));
+            let speak = async {
+                let mut runner = listener.accept().await;
+                for piece in said.chunks(piece) {
+                    runner.write_all(piece).await.unwrap();
+                    tokio::task::yield_now().await;
+                }
+            };
+            let listen = async {
+                let (mut heard, mut bytes) = (Vec::new(), vec![0; gulp]);
+                while let length @ 1.. = window.read(&mut bytes).await.unwrap() {
+                    heard.extend_from_slice(&bytes[..length]);
+                    tokio::task::yield_now().await;
+                }
+                heard
+            };
+            let heard = tokio::select! {
+                () = post(from_near, 1, &far, random.fork()) => unreachable!(),
+                () = post(from_far, 2, &near, random.fork()) => unreachable!(),
+                ((), heard) = async { tokio::join!(speak, listen) } => heard,
+            };
+            assert!(heard == said, "{} of {} bytes", heard.len(), said.len());
+        }
     }
 }
