@@ -35,7 +35,7 @@ enum Side {
 }
 
 pub async fn run(Arguments { names, to, all }: Arguments, world: &World) -> Result<(), Refusal> {
-    if world.store_url.is_none() {
+    if world.home.database.is_none() {
         return Err(Refusal::usage("name the database with CINNABAR_STORE or --store"));
     }
     let (files, database) = (stores::open(None, &world.home)?, Arc::clone(&world.store));

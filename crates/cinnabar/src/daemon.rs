@@ -119,11 +119,11 @@ pub async fn be_the_daemon() -> Result<u8, Refusal> {
 pub async fn host_a_session(world: Result<World, Refusal>) -> Result<u8, Refusal> {
     let opened = async {
         apart::leave_terminal().map_err(Refusal::load)?;
-        let admission = serde_json::from_reader(io::stdin().lock()).map_err(Refusal::load)?;
+        let (admission, secrets) = serde_json::from_reader(io::stdin().lock()).map_err(Refusal::load)?;
         let mut world = world?;
         // The daemon of a database names it, and keeps its URL.
         if let Some(key) = std::env::args().nth(2) {
-            world.home.database = Some(Database { key, url: None });
+            world.home.database = Some(Database { key, url: None, secrets });
             world.store =
                 Arc::new(RelayStore::new(Sockets::open(&world.home, &world.env).map_err(Refusal::load)?.store()));
         }

@@ -126,7 +126,6 @@ fn world(project: Option<&Path>, store: Option<&str>) -> Result<World, Refusal> 
     let folder = launch::folder(project.unwrap_or(Path::new(".")))?;
     Ok(World {
         store: stores::open(address.as_ref(), &home)?,
-        store_url: address.map(|address| address.url),
         clock: Clock::of(&env),
         env,
         home,

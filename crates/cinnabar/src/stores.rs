@@ -18,7 +18,7 @@ pub fn address(flag: Option<&str>, env: &mut Env) -> Result<Option<Address>, Ref
     let url = url.filter(|url| !url.trim().eq_ignore_ascii_case(FILES));
     let Some(url) = url else { return Ok(None) };
     let (address, secrets) = (Address::parse(&url, env).map_err(Refusal::usage)?, Secrets::default());
-    address.url.secrets.iter().for_each(|secret| secrets.add(secret));
+    address.secrets.iter().for_each(|secret| secrets.add(secret));
     env.remove_values(|value| secrets.are_in(value));
     Ok(Some(address))
 }
@@ -41,5 +41,5 @@ pub fn open(address: Option<&Address>, home: &Home) -> Result<Arc<dyn Store>, Re
 
 /// URLs that lead to one database as one user share a daemon, whatever else they say.
 pub fn database(address: &Address) -> Database {
-    Database { key: format!("{:.16}", text::digest(address.place().as_bytes())), url: Some(address.url.text.clone()) }
+    Database { key: format!("{:.16}", text::digest(address.place().as_bytes())), url: Some(address.url.clone()), secrets: address.secrets.clone() }
 }

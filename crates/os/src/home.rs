@@ -29,6 +29,8 @@ pub struct Database {
     pub key: String,
     /// What starts its daemon. A runner that a daemon has started does not have it.
     pub url: Option<String>,
+    /// Its password in each form that it could be seen in, for masking.
+    pub secrets: Vec<String>,
 }
 
 impl std::fmt::Debug for Database {
@@ -76,6 +78,11 @@ impl Home {
         let sessions = own("CINNABAR_SESSION_DIR")?.unwrap_or_else(|| state.join("sessions"));
         let temp = own("CINNABAR_TMPDIR")?.or(own("TMPDIR")?).unwrap_or_else(|| "/tmp".into());
         Ok(Self { user, config, state, sessions, temp, database: None })
+    }
+
+    /// Those of its database, if it has one.
+    pub fn secrets(&self) -> &[String] {
+        self.database.as_ref().map_or(&[], |database| &database.secrets)
     }
 
     /// Holds one folder per session, with the tool output that was too long to send.

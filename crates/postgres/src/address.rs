@@ -8,7 +8,6 @@ use std::{
 };
 
 use cinnabar_os::Env;
-use cinnabar_session::store::StoreUrl;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use tokio_postgres::{
     Config,
@@ -35,7 +34,9 @@ fn bad<T>(why: impl Into<String>) -> Result<T, BadAddress> {
 #[derive(Clone)]
 pub struct Address {
     /// The same database for any process, whatever its folder and environment.
-    pub url: StoreUrl,
+    pub url: String,
+    /// The password in each form that it could be seen in, longest first.
+    pub secrets: Vec<String>,
     pub(crate) config: Config,
     pub(crate) tls: Tls,
     /// How long a host's leases outlast its last renewal.
@@ -154,7 +155,7 @@ impl Address {
                 .chain([password])
                 .collect()
         });
-        Ok(Self { url: StoreUrl { text: whole, secrets: secrets.unwrap_or_default() }, config, tls, term, pool_size })
+        Ok(Self { url: whole, secrets: secrets.unwrap_or_default(), config, tls, term, pool_size })
     }
 
     /// Which database this is, for people: `postgres://ada@db:5432/work`.
@@ -232,7 +233,7 @@ mod tests {
     fn the_whole_url_needs_no_environment() {
         let mut env = Env::from_iter([("PGPASSWORD", "a&b@c d"), ("PGSSLROOTCERT", "ca.pem")]);
         let first = Address::parse("postgres://ada@db/work?lease_seconds=2", &mut env).unwrap();
-        let second = parse(&first.url.text).unwrap();
+        let second = parse(&first.url).unwrap();
         assert_eq!((env.get("PGPASSWORD"), second.config.get_password()), (None, Some(&b"a&b@c d"[..])));
         assert_eq!((second.term.as_secs(), second.place()), (2, "postgres://ada@db:5432/work".into()));
         assert_eq!(second.tls.roots, Some(path::absolute("ca.pem").unwrap()));

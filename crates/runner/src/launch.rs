@@ -8,7 +8,7 @@ use cinnabar_os::{Clock, Env, Home};
 use cinnabar_protocol::{Effort, ErrorClass, Failure, Kind, Mode, ReasoningMode, SessionId, Worktree};
 use cinnabar_session::{
     Config, Rule, SessionRules,
-    store::{Store, StoreError, StoreUrl},
+    store::{Store, StoreError},
 };
 use serde::{Deserialize, Serialize};
 
@@ -158,16 +158,7 @@ pub struct World {
     pub folder: PathBuf,
     pub clock: Clock,
     pub store: Arc<dyn Store>,
-    /// Where `store` is, if it is a database. `env` does not have it.
-    pub store_url: Option<StoreUrl>,
     pub manual: cinnabar_session::Pages,
-}
-
-impl World {
-    /// Adds the store's password to what is masked.
-    pub fn hide_store(&self, secrets: &cinnabar_session::Secrets) {
-        self.store_url.iter().flat_map(|url| &url.secrets).for_each(|secret| secrets.add(secret));
-    }
 }
 
 /// Why a session did not start. The class `Option` means that the launch itself is at fault.

@@ -222,7 +222,7 @@ impl Opening<'_> {
         let (launch, mut env) = (self.launch, self.world.env.clone());
         let catalogue = Catalogue::new(&env, &self.settings.compat_provider, &self.settings.models.specs);
         let secrets = catalogue.withdraw_keys(&mut env);
-        self.world.hide_store(&secrets);
+        self.world.home.secrets().iter().for_each(|secret| secrets.add(secret));
         tokens::all(&self.world.home).iter().for_each(|(_, token)| secrets.add(token));
         env.behaviour(tokens::BEHAVIOUR).iter().for_each(|(_, token)| secrets.add(token));
         if let Some(debugging) = launch.debugging.as_ref().filter(|_| self.source.is_none()) {

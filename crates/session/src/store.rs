@@ -18,14 +18,6 @@ pub struct Lease {
     pub token: u64,
 }
 
-/// Where a database is. It cannot be printed, since it may hold a password.
-#[derive(Clone, PartialEq, Eq)]
-pub struct StoreUrl {
-    pub text: String,
-    /// The password in each form that it could be seen in, longest first.
-    pub secrets: Vec<String>,
-}
-
 /// A place in one session's log, which only the store that gave it can interpret. The default is the start.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cursor(pub u64);

@@ -1,4 +1,4 @@
-//! Runners that stand alone on a PostgreSQL store: fencing, outages and bad addresses.
+//! One machine on a PostgreSQL store: fencing, outages and bad addresses.
 
 use std::{
     io::{BufRead, BufReader, Read},
@@ -13,6 +13,7 @@ use serde_json::json;
 use crate::{
     crew,
     host::Host,
+    window::ESC,
     world::{World, finish, has, signal},
 };
 
@@ -202,4 +203,41 @@ fn the_password_reaches_no_command_log_or_model() {
     for text in [world.read("env.txt"), world.read("debug.log"), records(server, &url), request] {
         assert!(!text.is_empty() && !text.contains(Postgres::PASSWORD), "{text}");
     }
+}
+
+#[test]
+fn a_chat_and_its_schedule_keep_the_password_out_too() {
+    let server = Postgres::shared();
+    let (mut world, url) = on(server, "");
+    world.set("DATABASE_URL", &url);
+    world.write(".env", &url);
+    world.server.replies([Reply::bash("env > env.txt; cat .env")]);
+    world.chat(&["--sovereign"]).say("go", "done");
+    assert_eq!(world.server.last().results(), ["[masked key]"]);
+
+    world.store_key("anthropic", crate::world::KEY).ok();
+    world.cinnabar(&["schedule", "add", "--in", "1h", &format!("look at {url}")]).ok();
+    let schedule = server.sql(&url, "SELECT schedule FROM schedules");
+    let env = server.sql(&url, "SELECT encode(decode(schedule::json #>> '{start,env}', 'base64'), 'escape') FROM schedules");
+    for text in [world.read("env.txt"), records(server, &url), schedule, env] {
+        assert!(!text.is_empty() && !text.contains(Postgres::PASSWORD), "{text}");
+    }
+}
+
+#[test]
+fn a_chat_shows_the_wait_and_escape_ends_it() {
+    let server = Postgres::new();
+    let (world, url) = on(&server, "");
+    world.server.replies([Reply::bash("touch started; until [ -e down ]; do sleep 0.01; done")]);
+    let window = world.chat(&["--sovereign"]);
+    window.send("first");
+    wait_for("the command", || world.has("started"));
+    server.stop();
+    world.write("down", "");
+    window.shows("Waiting for the session store").press(ESC).hides("esc stops");
+    window.send("second");
+    server.start();
+    window.shows("done");
+    assert_eq!((world.server.last().said(), world.server.count()), (vec!["first", "second"], 2));
+    has(&records(&server, &url), "interrupted");
 }

@@ -26,8 +26,8 @@ use tokio_util::sync::CancellationToken;
 use super::Gallery;
 use crate::{Host, Launch, Refusal, Runner, Session, Start, World};
 
-/// The first argument of a process that is to be such a runner. It reads its admission from standard input, and prints
-/// one line: nothing once it listens, or else why it does not.
+/// The first argument of a process that is to be such a runner. It reads a pair from standard input: its admission,
+/// and what to mask of the store's address. It prints one line: nothing once it listens, or else why it does not.
 pub const ARGUMENT: &str = "--host-a-session";
 /// Long enough for the daemon of a new build to take over.
 const ORPHAN_PATIENCE: Duration = Duration::from_secs(5);
