@@ -218,7 +218,8 @@ fn a_chat_and_its_schedule_keep_the_password_out_too() {
     world.store_key("anthropic", crate::world::KEY).ok();
     world.cinnabar(&["schedule", "add", "--in", "1h", &format!("look at {url}")]).ok();
     let schedule = server.sql(&url, "SELECT schedule FROM schedules");
-    let env = server.sql(&url, "SELECT encode(decode(schedule::json #>> '{start,env}', 'base64'), 'escape') FROM schedules");
+    let env =
+        server.sql(&url, "SELECT encode(decode(schedule::json #>> '{start,env}', 'base64'), 'escape') FROM schedules");
     for text in [world.read("env.txt"), records(server, &url), schedule, env] {
         assert!(!text.is_empty() && !text.contains(Postgres::PASSWORD), "{text}");
     }
@@ -228,7 +229,7 @@ fn a_chat_and_its_schedule_keep_the_password_out_too() {
 fn a_chat_shows_the_wait_and_escape_ends_it() {
     let server = Postgres::new();
     let (world, url) = on(&server, "");
-    world.server.replies([Reply::bash("touch started; until [ -e down ]; do sleep 0.01; done")]);
+    world.server.replies([Reply::bash("touch started; until [ -e down ]; do sleep 0.01; done"), Reply::text("carried on")]);
     let window = world.chat(&["--sovereign"]);
     window.send("first");
     wait_for("the command", || world.has("started"));
@@ -237,7 +238,7 @@ fn a_chat_shows_the_wait_and_escape_ends_it() {
     window.shows("Waiting for the session store").press(ESC).hides("esc stops");
     window.send("second");
     server.start();
-    window.shows("done");
+    window.shows("carried on");
     assert_eq!((world.server.last().said(), world.server.count()), (vec!["first", "second"], 2));
     has(&records(&server, &url), "interrupted");
 }
