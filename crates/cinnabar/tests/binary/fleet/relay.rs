@@ -1,6 +1,12 @@
 //! Runners reach the database through their daemon.
 
-use std::fs;
+use std::{
+    fs,
+    io::{BufRead, BufReader, Write},
+    os::unix::net::UnixStream,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use cinnabar_testkit::{Postgres, Reply, wait_for};
 use rustix::process::Signal;
@@ -104,7 +110,7 @@ fn a_host_that_starts_again_frees_at_once_what_died_with_it() {
     assert_eq!(fleet.holder(), "");
 }
 
-fn socket(host: &World, id: &str) -> std::path::PathBuf {
+fn socket(host: &World, id: &str) -> PathBuf {
     let links = fs::read_dir(host.root.join("home/.local/state/cinnabar/run")).unwrap();
     links
         .map(|link| link.unwrap().path().join(format!("{id}.sock")))
@@ -115,10 +121,9 @@ fn socket(host: &World, id: &str) -> std::path::PathBuf {
 }
 
 /// How a runner says that it stands, or nothing while it is in the middle of a commit.
-fn standing(socket: &std::path::Path) -> String {
-    use std::io::{BufRead, BufReader, Write};
-    let mut link = std::os::unix::net::UnixStream::connect(socket).unwrap();
-    link.set_read_timeout(Some(std::time::Duration::from_secs(1))).unwrap();
+fn standing(socket: &Path) -> String {
+    let mut link = UnixStream::connect(socket).unwrap();
+    link.set_read_timeout(Some(Duration::from_secs(1))).unwrap();
     link.write_all(b"{\"id\":1,\"method\":\"session/watch\",\"params\":{}}\n").unwrap();
     BufReader::new(link).lines().next().and_then(Result::ok).unwrap_or_default()
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cinnabar_testkit::{Postgres, wait_for};
+use cinnabar_testkit::{Postgres, Reply, wait_for};
 use rustix::process::Signal;
 use serde_json::Value;
 
@@ -13,6 +13,15 @@ use crate::world::{KEY, World, has, kill};
 fn hurry(fleet: &mut Fleet<'_>) {
     let now = jiff::Timestamp::now().as_millisecond();
     fleet.hosts.iter_mut().for_each(|host| host.set("CINNABAR_TEST_CLOCK", &format!("{now},{now},60")));
+}
+
+/// A stored key is for one endpoint, and a fire asks the one that its schedule was made with.
+fn store_keys(fleet: &mut Fleet<'_>, hosts: &[usize]) {
+    let endpoint = fleet.hosts[0].env["ANTHROPIC_BASE_URL"].clone();
+    for &number in hosts {
+        fleet.hosts[number].set("ANTHROPIC_BASE_URL", &endpoint);
+        fleet.hosts[number].store_key("anthropic", KEY).ok();
+    }
 }
 
 fn receipts(fleet: &Fleet<'_>) -> Vec<Value> {
@@ -29,11 +38,10 @@ fn no_time_fires_twice_while_hosts_are_killed_and_paused_and_the_database_restar
     let server = Postgres::new();
     let mut fleet = Fleet::down(&server, SHORT);
     hurry(&mut fleet);
+    store_keys(&mut fleet, &[0, 1, 2]);
     let fleet = fleet.up();
     let [ash, birch, _] = &fleet.hosts;
-    fleet.hosts.iter().for_each(|host| drop(host.store_key("anthropic", KEY).ok()));
     add(ash, &["--cron", "* * * * *", "tick"]);
-    // Every host asks the model server that the schedule was made with.
     let goes_on = |when: &str| {
         let before = ash.server.count();
         wait_for(&format!("two more fires {when}"), || ash.server.count() >= before + 2);
@@ -69,12 +77,12 @@ fn a_fire_waits_for_a_host_that_can_run_it() {
     // Its time comes only for the hosts that did not make it.
     let later = format!("{now},{},1", now + 2 * 60 * 60 * 1000);
     fleet.hosts[1..].iter_mut().for_each(|host| host.set("CINNABAR_TEST_CLOCK", &later));
+    store_keys(&mut fleet, &[0, 2]);
     let [ash, birch, cedar] = &fleet.hosts;
-    [ash, cedar].iter().for_each(|host| drop(host.store_key("anthropic", KEY).ok()));
     add(ash, &["--in", "1h", "--sovereign", "once"]);
     ash.cinnabar(&["daemon", "stop"]).ok();
     birch.cinnabar(&["daemon", "start"]).ok();
-    ash.server.replies([cinnabar_testkit::Reply::bash("echo $HOME")]);
+    ash.server.replies([Reply::bash("echo $HOME")]);
     wait_for("the host with no key to try", || receipts(&fleet).first().is_some_and(|first| first["detail"] != ""));
     has(&birch.cinnabar(&["schedule", "list"]).ok().stdout, "needs");
     assert_eq!(receipts(&fleet)[0]["state"], "starting");
