@@ -227,7 +227,7 @@ fn the_window_names_its_target_and_hides_what_could_replace_it() {
     window
         .until("the copy", |window| window.output().contains("]52;c;MDE5MDAwMDAtYWFhYS03MDAwLTgwMDAtMDAwMDAwMDAwMDAx"));
     window.paste("/c").shows("/compact").hides("/clear").press(ESC).press("\x03").hides("> /c");
-    window.send("!touch ran").shows("so it cannot run a command").press("\x03").hides("> !touch");
+    window.send("!touch ran").shows("Not sent: a debug session").press("\x03").hides("> !touch");
     window.send("/effort").shows("There is no /effort").press("\x03").hides("> /effort");
     let id = world.ids().pop().unwrap();
     has(&window.exit().replace('\n', ""), &format!("final-session-id=\"{id}\""));
