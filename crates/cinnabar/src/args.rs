@@ -48,6 +48,8 @@ pub struct Window {
     /// Open the worktree's chat in a tmux session of its own
     #[arg(long, requires = "worktree")]
     pub multiplex: bool,
+    #[arg(skip)]
+    pub on_inventory: bool,
     /// The session to open on, if a subcommand has settled that.
     #[arg(skip)]
     pub first: Option<cinnabar_tui::First>,
@@ -66,7 +68,7 @@ pub enum Command {
     /// Start or stop the daemon that hosts the chats, or see how it stands
     #[command(subcommand)]
     Daemon(crate::daemon::Command),
-    /// List or delete saved sessions
+    /// Browse, search and tidy the saved sessions
     Sessions(Sessions),
     /// Diagnose a stored session, in a separate one that can only read it
     #[command(args_override_self = true)]
@@ -90,6 +92,16 @@ pub enum Command {
     Local(crate::local::Local),
     /// Check the setup, and say how to fix what is wrong; the exit code is 1 if there is a problem
     Health(crate::health::Health),
+    /// Print a shell's completion script
+    Completions {
+        /// The shell that is to load it
+        shell: clap_complete::Shell,
+    },
+    /// Print the man page
+    Man,
+    /// Print the licences of Cinnabar and of the data that it carries
+    #[command(alias = "licenses")]
+    Licences,
 }
 
 #[derive(Args)]
@@ -297,13 +309,19 @@ pub struct Sessions {
     #[command(subcommand)]
     pub command: Option<SessionsCommand>,
     #[command(flatten)]
-    pub list: List,
+    pub list: crate::sessions::List,
 }
 
 #[derive(Subcommand)]
 pub enum SessionsCommand {
     /// List this project's sessions, newest first
-    List(List),
+    List(crate::sessions::List),
+    /// Find the sessions whose prompts, replies or tool results hold some words
+    Search(crate::sessions::Search),
+    /// Compress the logs of this project's parked sessions
+    Optimize(crate::sessions::Optimize),
+    /// Delete this project's sessions that have not been used for some time
+    Cleanup(crate::sessions::Cleanup),
     /// Delete one session and everything saved with it
     Delete {
         /// Its id, the start of its id, or its title
@@ -312,16 +330,6 @@ pub enum SessionsCommand {
         #[arg(short, long)]
         yes: bool,
     },
-}
-
-#[derive(Args)]
-pub struct List {
-    /// List every project's sessions
-    #[arg(long)]
-    pub all: bool,
-    /// List at most this many
-    #[arg(long, value_name = "N")]
-    pub limit: Option<usize>,
 }
 
 #[derive(Args)]

@@ -266,7 +266,7 @@ impl Roster {
                     Access::Server { read_only: false } if is_debugging => Access::Publish,
                     access => access,
                 };
-                Ok(Prepared { tool: name.to_owned(), input, access, action, confinement: None })
+                Ok(Prepared { tool: name.to_owned(), input, access, action, confinement: None, veil: Arc::default() })
             }
         }
     }
