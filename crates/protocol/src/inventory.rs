@@ -15,7 +15,7 @@ pub enum Tab {
     Scheduled,
     /// A crewmate.
     Child,
-    /// A program drove it.
+    /// A program drove it, or it is a debug session.
     Other,
 }
 

@@ -87,6 +87,7 @@ fn item(record: &Record) -> Option<Item> {
         | Record::Configured(_)
         | Record::Briefed(_)
         | Record::Bound(_)
+        | Record::Launched(_)
         | Record::AttemptFailed(_)
         | Record::Warned(_)
         | Record::Titled(_)

@@ -157,6 +157,7 @@ impl Runner {
             if session.member.is_none() {
                 session.hub.settled_inline_http(INLINE_PATIENCE).await;
                 journal.show(session.row());
+                session.record_terms();
             }
             for (shell, command) in journal.read(|state| state.carry.shells.clone()) {
                 let note = format!("The background command `{command}` was stopped when the last run ended.");

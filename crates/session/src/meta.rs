@@ -68,6 +68,7 @@ impl Meta {
             lines_removed: carry.recap.lines_removed,
             tab: match config.map(|config| config.kind) {
                 _ if descent.is_some() => Tab::Child,
+                _ if carry.binding.is_some() => Tab::Other,
                 Some(Kind::Oculus) => Tab::Chats,
                 _ if carry.scheduled => Tab::Scheduled,
                 _ => Tab::Other,

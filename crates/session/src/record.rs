@@ -36,6 +36,8 @@ pub enum Record {
     Briefed(Brief),
     /// This is a debug session.
     Bound(crate::diagnosis::Binding),
+    /// A runner has begun its first turn.
+    Launched(Box<crate::diagnosis::Terms>),
     /// The user has named the session.
     Titled(String),
     TitleWritten(WrittenTitle),

@@ -214,6 +214,7 @@ impl Carry {
             Record::Told(_)
             | Record::Shown(_)
             | Record::Note(_)
+            | Record::Launched(_)
             | Record::AttemptFailed(_)
             | Record::Warned(_)
             | Record::Asked { .. }
@@ -336,6 +337,7 @@ impl State {
             | Record::Asked { .. }
             | Record::Ruled(_)
             | Record::Bound(_)
+            | Record::Launched(_)
             | Record::AttemptFailed(_)
             | Record::Warned(_)
             | Record::Dequeued(_)

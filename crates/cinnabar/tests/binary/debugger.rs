@@ -66,7 +66,8 @@ fn the_cause_of_a_failed_run_is_reached_and_the_target_keeps_its_bytes() {
     for world in World::each_dialect() {
         let refusal = Reply::error(400, "tool_use ids must be unique, says http://gateway.test/v1");
         world.server.replies([Reply::bash("cat absent.toml"), busy(529, "overloaded"), refusal]);
-        world.run(&["--session-id", TARGET, "--format", "json", "deploy it"]).ends("failed", "invalid_request");
+        let flags = ["--session-id", TARGET, "--block-tools", "Bash(rm *)", "--max-turns", "9", "--format", "json"];
+        world.run(&[&flags[..], &["deploy it"]].concat()).ends("failed", "invalid_request");
         let before = files(&world);
 
         let [status, transcript, network, activity, performance, manifest] =
@@ -84,12 +85,13 @@ fn the_cause_of_a_failed_run_is_reached_and_the_target_keeps_its_bytes() {
         assert_eq!(kinds(&transcript), "prompt reply result run_ended");
         assert_eq!(transcript[3]["tool"], "Bash");
         has(transcript[3]["text"].as_str().unwrap(), "absent.toml: No such file");
-        let steps = "prompt step call_started call_ended attempt_failed attempt_failed run_ended";
+        let steps = "prompt runner_started step call_started call_ended attempt_failed attempt_failed run_ended";
         assert_eq!(kinds(&activity), format!("created configured {steps}"));
         assert_eq!(kinds(&performance), "step call attempt_failed attempt_failed");
         assert_eq!(performance[0]["lifetime"]["retry_waits_ms"], 1);
-        assert_eq!(kinds(&manifest), "created configured briefed");
-        assert_eq!(manifest[3]["tools"][0], "Bash");
+        assert_eq!(kinds(&manifest), "created configured runner_started briefed");
+        assert_eq!([&manifest[3]["rules"]["deny"], &manifest[3]["max_steps"]], [&json!(["Bash(rm *)"]), &json!(9)]);
+        assert_eq!(manifest[4]["tools"][0], "Bash");
 
         let attempt = |row: &Value| json!([row["class"], row["http_status"], row["decision"]]);
         assert_eq!(attempt(&network[1]), json!(["server", 529, {"retry": {"delay_ms": 1}}]));
@@ -192,7 +194,8 @@ fn a_debug_session_has_nothing_else_however_it_comes_back() {
             assert!(!request.body.to_string().contains(more), "{more}");
         }
     }
-    for line in ["/clear", "/sessions", "/model", "/effort low", "/diff", "/init", "/rewind 0", "/memory"] {
+    for line in ["/clear", "/sessions", "/model", "/effort low", "/diff", "/init", "/rewind 0", "/memory", "/worktrees"]
+    {
         world.run(&["-r", id, line]).fails(2, "a debug session only inspects its target");
     }
     assert!(!world.run(&["-r", id, "/help"]).ok().stdout.contains("/clear"));
@@ -232,4 +235,5 @@ fn the_window_names_its_target_and_hides_what_could_replace_it() {
     let id = world.ids().pop().unwrap();
     has(&window.exit().replace('\n', ""), &format!("final-session-id=\"{id}\""));
     world.window(&["-r", &id]).shows(&mark).shows("done");
+    has(&world.cinnabar(&["sessions", "list", "--tab", "other"]).ok().stdout, &id);
 }

@@ -5,6 +5,7 @@ use cinnabar_os::clock;
 use cinnabar_protocol::SessionId;
 use cinnabar_session::{
     Carry, Entry,
+    diagnosis::Binding,
     store::{self, Cursor, Query, Store, StoreError},
     text,
 };
@@ -22,12 +23,12 @@ use crate::{Session, compaction, journal};
 const ROOM: (usize, usize) = (4000, 24_000);
 
 pub async fn inspect(session: &Session, asked: Inspection) -> Result<String> {
-    let target = session.debugs().context("This session has no target.")?;
+    let binding = session.journal.read(|state| state.carry.binding.clone()).context("This session has no target.")?;
     let handle = asked.handle.as_deref().map(str::trim).filter(|handle| !["", "target"].contains(handle));
     let heading = json!({ "view": asked.view, "of": handle.unwrap_or("target") });
     let mut sheet =
         Sheet::new(&asked, compaction::room_for_result(session).clamp(ROOM.0, ROOM.1), &session.tools.secrets);
-    match fill(&mut sheet, &*session.given.saved, target, handle, asked.view).await {
+    match fill(&mut sheet, &*session.given.saved, &binding, handle, asked.view).await {
         Ok(facts) if asked.view == Aspect::Status => Ok(sheet.fitted(joined(heading, facts))),
         Ok(facts) => sheet.finish(joined(heading, facts)),
         Err(error) if matches!(error.downcast_ref(), Some(StoreError::NotFound(_))) => {
@@ -41,19 +42,23 @@ pub async fn inspect(session: &Session, asked: Inspection) -> Result<String> {
 async fn fill(
     sheet: &mut Sheet<'_>,
     store: &dyn Store,
-    target: SessionId,
+    &Binding { target, lead, .. }: &Binding,
     handle: Option<&str>,
     view: Aspect,
 ) -> Result<Value> {
-    let (crew, mut carry) = (store.crew(target), Carry::default());
-    if handle.is_some() || matches!(view, Aspect::Related | Aspect::Delegation) {
-        journal::read_live(store, target, &mut Vec::new(), |entry| carry.apply(&entry.record)).await?;
+    let top = lead.unwrap_or(target);
+    let (crew, mut carry) = (store.crew(top), Carry::default());
+    if handle.is_some() || lead.is_some() || matches!(view, Aspect::Related | Aspect::Delegation) {
+        journal::read_live(store, top, &mut Vec::new(), |entry| carry.apply(&entry.record)).await?;
     }
-    let roll = Roll(carry.crew.roll);
+    let below =
+        carry.crew.roll.iter().filter(|mate| carry.crew.line(mate.id).any(|above| above.descent.parent == target));
+    let roll = Roll { target, mates: below.cloned().collect() };
     let unknown =
         |handle| format!("No child has the handle `{}`. The related view lists them.", text::headline(handle, 40));
     let child = handle.map(|handle| roll.named(handle).with_context(|| unknown(handle))).transpose()?;
-    let (log, id) = child.map_or((store, target), |mate| (&*crew, mate.id));
+    let id = child.map_or(target, |mate| mate.id);
+    let log = if id == top { store } else { &*crew };
 
     let (mut reading, mut cursor, mut damaged) = (Reading::default(), Some(Cursor::default()), 0);
     while let Some(from) = cursor {
@@ -68,9 +73,9 @@ async fn fill(
     }
 
     // A listing that fails must not keep a log that can be read from being diagnosed.
-    let listed = store.list(Query { id: Some(target), ..Query::default() }).await.ok();
+    let listed = store.list(Query { id: Some(top), ..Query::default() }).await.ok();
     let is_live = listed.is_some_and(|found| found.iter().any(|summary| summary.live))
-        && child.is_none_or(|mate| mate.is_running());
+        && carry.crew.mate(id).is_none_or(|mate| mate.is_running());
     let facts = match view {
         Aspect::Status => {
             let mark = store.marks().await.ok().and_then(|mut marks| marks.remove(&id));
@@ -83,7 +88,9 @@ async fn fill(
             "not_measured": "successful attempts, the times of DNS, TCP and TLS, and requests for titles, notes and tools",
         }),
         Aspect::Related => {
-            for (number, mate) in (1..).zip(&roll.0).filter(|(_, mate)| child.is_none() || mate.descent.parent == id) {
+            for (number, mate) in
+                (1..).zip(&roll.mates).filter(|(_, mate)| child.is_none() || mate.descent.parent == id)
+            {
                 let kept = if is_stored(&*crew, mate.id).await? { "retained" } else { "pruned" };
                 sheet.offer(number, joined(roll.child(mate), json!({ "log": kept })));
             }

@@ -8,12 +8,13 @@ mod sheet;
 
 use cinnabar_protocol::{
     SessionId,
+    inventory::Tab,
     rpc::{RefusalKind, RpcError},
 };
 use cinnabar_session::{
-    Carry, Record,
-    diagnosis::Binding,
-    store::{Query, Store},
+    Carry, Record, Rule, SessionRules,
+    diagnosis::{Binding, Terms},
+    store::{Query, Store, StoreError, Summary},
 };
 use cinnabar_tools::conversation::INSPECT_TOOL;
 use serde::{Deserialize, Serialize};
@@ -68,36 +69,45 @@ pub(crate) fn confined(launch: &Launch, warnings: &mut Vec<String>) -> Launch {
 
 /// Binds a new session to its target. The target is read, and never opened, so its runner need not even know.
 pub(crate) async fn bind(journal: &Journal, debugging: &Debugging, world: &World) -> Result<(), Refusal> {
-    let target = resolve(debugging.target.trim(), world).await?;
+    let (target, lead) = resolve(debugging.target.trim(), world).await?;
     let mut servers = debugging.servers.clone();
     servers.sort();
     servers.dedup();
-    journal.stage(Record::Bound(Binding { target, servers }));
+    journal.stage(Record::Bound(Binding { target, lead, servers }));
     journal.stage(Record::Titled(format!("Debug {}", target.handle())));
     Ok(())
 }
 
-/// A whole id needs no listing. Otherwise a handle outranks the other names that a session has.
-async fn resolve(typed: &str, World { store, folder, .. }: &World) -> Result<SessionId, Refusal> {
+/// The target, and its lead if it is a crewmate. A whole id needs no listing, and a handle outranks any other name.
+async fn resolve(typed: &str, World { store, folder, .. }: &World) -> Result<(SessionId, Option<SessionId>), Refusal> {
+    let place = |found: &Summary| (found.meta.id, found.lead);
     if let Ok(id) = typed.parse() {
-        store.read_back(id, None).await?;
-        return Ok(id);
+        return match store.read_back(id, None).await {
+            Ok(_) => Ok((id, None)),
+            Err(absent @ StoreError::NotFound(_)) => {
+                let children = store.list(Query { id: Some(id), tab: Some(Tab::Child), ..Query::default() }).await;
+                Ok(children.unwrap_or_default().first().map(place).ok_or(absent)?)
+            }
+            Err(error) => Err(error.into()),
+        };
     }
     match &by_handle(&**store, typed).await?[..] {
-        [] => Ok(find_session(&**store, typed, folder).await?.meta.id),
-        [only] => Ok(*only),
+        [] => Ok(place(&find_session(&**store, typed, folder).await?)),
+        [only] => Ok(place(only)),
         [one, another, ..] => Err(Refusal::load(format!(
-            "the handle {typed} fits more than one session; give the whole id that /session shows, such as {one} or {another}"
+            "the handle {typed} fits more than one session; give the whole id that /session shows, such as {} or {}",
+            one.meta.id, another.meta.id
         ))),
     }
 }
 
-async fn by_handle(store: &dyn Store, handle: &str) -> Result<Vec<SessionId>, Refusal> {
-    if handle.len() != SessionId::HANDLE_COLUMNS {
-        return Ok(Vec::new());
+async fn by_handle(store: &dyn Store, handle: &str) -> Result<Vec<Summary>, Refusal> {
+    let mut found = Vec::new();
+    for tab in [None, Some(Tab::Child)].into_iter().filter(|_| handle.len() == SessionId::HANDLE_COLUMNS) {
+        found.extend(store.list(Query { name: Some(handle.to_owned()), tab, ..Query::default() }).await?);
     }
-    let found = store.list(Query { name: Some(handle.to_owned()), ..Query::default() }).await?;
-    Ok(found.into_iter().map(|summary| summary.meta.id).filter(|id| id.handle().eq_ignore_ascii_case(handle)).collect())
+    found.retain(|summary| summary.meta.id.handle().eq_ignore_ascii_case(handle));
+    Ok(found)
 }
 
 /// A debug session whose binding damage has taken must not come back with a shell, and its evidence in its context.
@@ -126,6 +136,26 @@ pub fn platform() -> String {
 }
 
 impl Session {
+    /// Stages what a debugger could not otherwise know of this runner.
+    pub(crate) fn record_terms(&self) {
+        let (given, limits) = (&self.given, self.given.launch.limits);
+        let words =
+            |rules: &[Rule]| rules.iter().map(|rule| self.tools.secrets.mask(&rule.to_string()).into_owned()).collect();
+        self.journal.stage(Record::Launched(Box::new(Terms {
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            rules: SessionRules {
+                allow: words(&given.rules.allow),
+                ask: words(&given.rules.ask),
+                deny: words(&given.rules.deny),
+            },
+            max_steps: limits.steps,
+            budget_usd: limits.budget_usd,
+            max_seconds: limits.time.map(|time| time.as_secs_f64()),
+            retries: given.engine.retries,
+            idle_seconds: given.engine.idle_seconds,
+        })));
+    }
+
     /// The target, if this is a debug session.
     pub(crate) fn debugs(&self) -> Option<SessionId> {
         self.journal.read(|state| state.carry.debugs())

@@ -85,6 +85,7 @@ pub fn activity(record: &Record, reading: &Reading) -> Option<Value> {
     let call = |id: &str| json!({ "call_id": id, "tool": reading.tool_of(id) });
     match record {
         Record::Created(_) => row("created", json!({})),
+        Record::Launched(_) => row("runner_started", json!({})),
         Record::Configured(config) => {
             row("configured", json!({ "model": config.model, "effort": config.effort, "mode": config.mode }))
         }
@@ -151,19 +152,25 @@ pub fn network(record: &Record) -> Option<Value> {
     Some(json!(attempt))
 }
 
-/// The target's crewmates, in the order of their launches, which never changes.
-pub struct Roll(pub Vec<Mate>);
+pub struct Roll {
+    pub target: SessionId,
+    /// All below the target, in the order of their launches, which never changes.
+    pub mates: Vec<Mate>,
+}
 
 impl Roll {
     const PREFIX: &str = "child-";
 
     pub fn handle(&self, id: SessionId) -> String {
-        let place = self.0.iter().position(|mate| mate.id == id);
-        place.map_or("target".to_owned(), |place| format!("{}{}", Self::PREFIX, place + 1))
+        match self.mates.iter().position(|mate| mate.id == id) {
+            Some(place) => format!("{}{}", Self::PREFIX, place + 1),
+            None if id == self.target => "target".to_owned(),
+            None => "outside".to_owned(),
+        }
     }
 
     pub fn named(&self, handle: &str) -> Option<&Mate> {
-        self.0.get(handle.strip_prefix(Self::PREFIX)?.parse::<usize>().ok()?.checked_sub(1)?)
+        self.mates.get(handle.strip_prefix(Self::PREFIX)?.parse::<usize>().ok()?.checked_sub(1)?)
     }
 
     pub fn child(&self, mate: &Mate) -> Value {
@@ -236,6 +243,7 @@ pub fn manifest(record: &Record) -> Option<Value> {
     match record {
         Record::Created(header) => row("created", json!({ "log_format": header.format })),
         Record::Configured(config) => row("configured", json!({ "config": config })),
+        Record::Launched(terms) => row("runner_started", json!(terms)),
         Record::Briefed(brief) => row(
             "briefed",
             json!({

@@ -42,6 +42,13 @@ fn children_are_reached_by_handle_alone_and_a_pruned_one_is_a_tombstone() {
     for refusal in told(&world, [by_id, TARGET, "child-0", "child-3"].map(child).map(inspect)) {
         has(&refusal, "No child has the handle");
     }
+
+    // A crewmate can be the target itself, and then its lead and the rest of the crew are out of reach.
+    world.server.replies([json!({"view": "status"}), child("child-1")].map(inspect));
+    world.cinnabar(&["debug", by_id]).ok();
+    let request = world.server.last();
+    has(request.results()[0], "out of credit");
+    has(request.results()[1], "No child has the handle");
 }
 
 #[test]
@@ -55,6 +62,9 @@ fn a_compacted_stretch_stays_readable_and_the_counters_are_kept_apart() {
     for line in ["second", "/compact", "third"] {
         world.run(&["-c", line]).ok();
     }
+    world.cinnabar(&["sessions", "optimize"]).ok();
+    let before = files(&world);
+    assert!(before.keys().any(|path| path.ends_with("session.jsonl.zst")));
     let [status, history] = pages(&world, [json!({"view": "status"}), json!({"view": "history"})]);
     let status = &status[0];
     assert_eq!([&status["latest_run"]["counters"]["steps"], &status["snapshot"]["totals"]["steps"]], [1, 5]);
@@ -69,6 +79,7 @@ fn a_compacted_stretch_stays_readable_and_the_counters_are_kept_apart() {
     assert!(result.starts_with("the-early-clue") && result.contains("bytes left out") && result.len() < 2000);
     let whole = told(&world, [inspect(json!({"view": "transcript", "number": archive[3]["number"]}))]).remove(0);
     assert!(whole.contains("\\n2500\\n") && whole.contains("\"next_offset\":24000") && whole.len() < 25_000);
+    assert!(files(&world) == before);
 }
 
 #[test]
