@@ -68,7 +68,10 @@ pub fn run(
     let tmux = |arguments: &[&str]| {
         let mut tmux = Command::new("tmux");
         tmux.args(["-L", &name]).args(arguments).env(FAREWELL, &relay).env_remove("TMUX");
-        tmux.env("CINNABAR_STORE", sockets.database().and_then(|own| own.url.as_deref()).unwrap_or(crate::stores::FILES));
+        tmux.env(
+            "CINNABAR_STORE",
+            sockets.database().and_then(|own| own.url.as_deref()).unwrap_or(crate::stores::FILES),
+        );
         tmux
     };
     let unstarted = |error| {

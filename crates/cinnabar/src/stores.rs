@@ -41,5 +41,9 @@ pub fn open(address: Option<&Address>, home: &Home) -> Result<Arc<dyn Store>, Re
 
 /// URLs that lead to one database as one user share a daemon, whatever else they say.
 pub fn database(address: &Address) -> Database {
-    Database { key: format!("{:.16}", text::digest(address.place().as_bytes())), url: Some(address.url.clone()), secrets: address.secrets.clone() }
+    Database {
+        key: format!("{:.16}", text::digest(address.place().as_bytes())),
+        url: Some(address.url.clone()),
+        secrets: address.secrets.clone(),
+    }
 }

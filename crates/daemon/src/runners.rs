@@ -103,7 +103,8 @@ impl Daemon {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(last_words);
         let mut child = command.spawn().with_context(|| format!("cannot run {executable}"))?;
         let (mut input, output) = child.stdin.take().zip(child.stdout.take()).context("a runner has no pipes")?;
-        let (mut said, secrets) = (String::new(), self.sockets.database().map_or(&[][..], |database| &database.secrets));
+        let (mut said, secrets) =
+            (String::new(), self.sockets.database().map_or(&[][..], |database| &database.secrets));
         let line = cinnabar_link::line(&(Admission { env: String::new(), ..admission.clone() }, secrets));
         if input.write_all(&line).await.is_ok() {
             drop(input);

@@ -218,7 +218,8 @@ fn a_chat_and_its_schedule_keep_the_password_out_too() {
     world.store_key("anthropic", crate::world::KEY).ok();
     world.cinnabar(&["schedule", "add", "--in", "1h", &format!("look at {url}")]).ok();
     let schedule = server.sql(&url, "SELECT schedule FROM schedules");
-    let env = server.sql(&url, "SELECT encode(decode(schedule::json #>> '{start,env}', 'base64'), 'escape') FROM schedules");
+    let env =
+        server.sql(&url, "SELECT encode(decode(schedule::json #>> '{start,env}', 'base64'), 'escape') FROM schedules");
     for text in [world.read("env.txt"), records(server, &url), schedule, env] {
         assert!(!text.is_empty() && !text.contains(Postgres::PASSWORD), "{text}");
     }

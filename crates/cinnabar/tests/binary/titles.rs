@@ -142,8 +142,7 @@ async fn at_a_screen(world: &World) -> (Runner, Arc<Session>, Arc<dyn Store>) {
     let home = Home::locate(&env).unwrap();
     let store: Arc<dyn Store> = Arc::new(FileStore::new(home.sessions.clone()));
     let (folder, clock) = (world.project.clone(), Clock::SYSTEM);
-    let around =
-        cinnabar_runner::World { env, home, folder, clock, store: Arc::clone(&store), manual: &[] };
+    let around = cinnabar_runner::World { env, home, folder, clock, store: Arc::clone(&store), manual: &[] };
     let launch = Launch { kind: Kind::Oculus, commands: true, ..Launch::default() };
     let runner =
         Runner::open(&launch, &around, Arc::new(Screen), CancellationToken::new(), &mut Vec::new()).await.unwrap();
