@@ -26,7 +26,8 @@ impl Daemon {
         let query = Query { project, skip, limit: Some(limit), quick: true, ..Query::default() };
         let (mut sheet, mut found) = (Sheet { tab: tab.unwrap_or_default(), ..Sheet::default() }, Vec::new());
         if words.is_empty() {
-            let under = |tab| Query { tab: Some(tab), only_continuable: true, ..query.clone() };
+            let under =
+                |tab| Query { tab: Some(tab), only_used: true, only_continuable: tab == Tab::Chats, ..query.clone() };
             let open = match except {
                 Some(id) => self.summary(id).await?,
                 None => None,

@@ -42,8 +42,9 @@ fn a_search_covers_every_project_and_crew_takes_no_syntax_and_costs_a_run_nothin
     assert!(fs::read(&index).unwrap() == before);
     assert_eq!(count(&["ibises"]), 1);
     world.cinnabar(&["sessions", "delete", &ids[0], "--yes"]).ok();
-    let holds = |bytes: &[u8]| ["elicans", "orks"].map(|word| String::from_utf8_lossy(bytes).contains(word));
-    assert_eq!([holds(&before), holds(&fs::read(&index).unwrap())], [[true; 2], [false; 2]]);
+    // A word is stored without the start that it shares with the one before.
+    let holds = |bytes: &[u8]| String::from_utf8_lossy(bytes).contains("elicans");
+    assert_eq!([holds(&before), holds(&fs::read(&index).unwrap())], [true, false]);
 }
 
 #[test]
@@ -63,7 +64,7 @@ fn a_compressed_session_is_searched_forked_resumed_and_rewound() {
     world.run(&["-r", &id, "resumed"]).ok();
     assert_eq!(world.server.last().said(), ["go", "second", "resumed"]);
     has(&optimize(), "Compressed 2 sessions");
-    world.run(&["-r", &id, "/rewind 2"]).ok();
+    world.run(&["-r", &id, "/rewind 1"]).ok();
     optimize();
     world.run(&["-r", &id, "again"]).ok();
     let said = world.server.last().said().join("\n");
