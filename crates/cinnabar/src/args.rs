@@ -296,6 +296,8 @@ pub struct Sessions {
 pub enum SessionsCommand {
     /// List this project's sessions, newest first
     List(List),
+    /// Bring in the sessions of another agent
+    Import(crate::import::Import),
     /// Delete one session and everything saved with it
     Delete {
         /// Its id, the start of its id, or its title

@@ -4,6 +4,7 @@ mod args;
 mod console;
 mod daemon;
 mod health;
+mod import;
 mod launch;
 mod local;
 mod logging;

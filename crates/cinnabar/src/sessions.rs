@@ -23,6 +23,7 @@ const LABEL_CHARS: usize = 80;
 pub async fn run(args: Sessions, world: &World) -> Result<(), Refusal> {
     match args.command.unwrap_or(SessionsCommand::List(args.list)) {
         SessionsCommand::List(args) => list(&args, world).await,
+        SessionsCommand::Import(args) => crate::import::run(args, world).await,
         SessionsCommand::Delete { id, yes } => delete(&id, yes, world).await,
     }
 }

@@ -72,6 +72,9 @@ fn item(record: &Record) -> Option<Item> {
             status: *status,
             error: error.as_ref().filter(|_| *status != Status::Interrupted).map(explain),
         },
+        Record::Imported(import) => {
+            Item::Notice { tone: Tone::Info, text: name(&format!("Imported from {}: {}", import.agent, import.source)) }
+        }
         Record::Cleared(_) => Item::Cleared,
         Record::Boundary(boundary) => match &boundary.cause {
             Cause::Compacted { report, .. } => Item::Notice { tone: Tone::Info, text: fit(report) },

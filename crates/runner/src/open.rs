@@ -210,9 +210,10 @@ impl Opening<'_> {
         let catalogue = Catalogue::new(&env, &self.settings.compat_provider, &self.settings.models.specs);
         let secrets = catalogue.withdraw_keys(&mut env);
         let carry = journal.read(|state| state.carry.clone());
-        let mut config = self.config(carry.config.as_ref(), &catalogue).await?;
+        let saved = carry.config.as_ref().filter(|saved| !saved.model.is_empty());
+        let mut config = self.config(saved, &catalogue).await?;
         let roles = roles::load(&mut self.loader, launch, &config);
-        roles::assume(&mut config, carry.config.as_ref(), launch, &roles, &catalogue, &mut self.loader.warnings)?;
+        roles::assume(&mut config, saved, launch, &roles, &catalogue, &mut self.loader.warnings)?;
         let mut rules = std::mem::take(&mut self.rules);
         rules.allow.extend_from_slice(&launch.allow);
         rules.deny.extend_from_slice(&launch.deny);

@@ -43,7 +43,7 @@ impl Meta {
         let children = carry.crew.roll.iter().filter(|mate| mate.descent.parent == id);
         Self {
             id,
-            model: config.map(|config| config.model.clone()),
+            model: config.map(|config| config.model.clone()).filter(|model| !model.is_empty()),
             parent_session_id: descent.map(|descent| descent.parent),
             children_session_ids: children.map(|mate| mate.id).collect(),
             depth: descent.map_or(0, |descent| descent.depth),

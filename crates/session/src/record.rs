@@ -106,6 +106,8 @@ pub enum Record {
         #[serde(skip_serializing_if = "Option::is_none")]
         error: Option<Failure>,
     },
+    /// The records up to here were made from another agent's transcript.
+    Imported(Box<crate::Import>),
     /// The context starts afresh. This holds all that outlasts it, so a resume reads nothing earlier.
     Cleared(Box<Carry>),
     /// As `Cleared`, but the context starts with what this keeps.
@@ -204,7 +206,7 @@ pub struct SessionRules {
 pub struct Config {
     pub folder: String,
     pub project: String,
-    /// `provider/id`.
+    /// `provider/id`. It is empty until an imported session first runs, and all but its place is then chosen afresh.
     pub model: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub effort: Option<Effort>,

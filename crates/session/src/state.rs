@@ -171,6 +171,7 @@ impl Carry {
                 }
             }
             Record::Moved(worktree) => (self.worktree, self.shell_folder) = (worktree.clone(), None),
+            Record::Imported(import) => self.todos.clone_from(&import.todos),
             Record::Agreed(contract) => self.contract.clone_from(contract),
             Record::Ruled(rules) => self.rules = rules.clone(),
             Record::Queued(queued) => {
@@ -326,6 +327,7 @@ impl State {
             | Record::Charted { .. }
             | Record::Delivered(_)
             | Record::Agreed(_)
+            | Record::Imported(_)
             | Record::Spent { .. }
             | Record::TurnEnded { .. } => {}
         }

@@ -152,6 +152,12 @@ pub trait Store: Send + Sync {
     /// Returns once the entries are durable. Those that the log already has, by their numbers, are skipped.
     async fn append(&self, lease: Lease, entries: &[Entry]) -> Result<()>;
 
+    /// As [`append`](Self::append), for an import: a crash leaves all of the entries or none, and the session is listed
+    /// by the time of the last. A store whose appends are transactions has nothing to add.
+    async fn append_whole(&self, lease: Lease, entries: &[Entry]) -> Result<()> {
+        self.append(lease, entries).await
+    }
+
     /// Saves what listings and other programs show of the session. It need not be durable: the log has it all.
     async fn describe(&self, lease: Lease, meta: &Meta, todos: &[Todo]) -> Result<()>;
 

@@ -12,8 +12,8 @@ const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 const LAYERS: [&[&str]; 6] = [
     &["protocol", "os", "script", "testkit"],
     &["session", "link", "local", "pager", "composer"],
-    &["checkpoints", "config", "gateway", "import", "mcp", "memory", "models", "postgres", "store", "tools"],
-    &["runner", "tui"],
+    &["checkpoints", "config", "gateway", "mcp", "memory", "models", "postgres", "store", "tools"],
+    &["import", "runner", "tui"],
     &["acp", "daemon"],
     &["cinnabar"],
 ];

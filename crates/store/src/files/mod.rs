@@ -12,6 +12,7 @@ mod schedules;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod whole;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -197,6 +198,11 @@ impl Store for FileStore {
     async fn append(&self, lease: Lease, entries: &[Entry]) -> Result<()> {
         let entries = entries.to_vec();
         self.blocking(move |files| files.append(lease, &entries)).await
+    }
+
+    async fn append_whole(&self, lease: Lease, entries: &[Entry]) -> Result<()> {
+        let entries = entries.to_vec();
+        self.blocking(move |files| files.append_whole(lease, &entries)).await
     }
 
     async fn describe(&self, lease: Lease, meta: &Meta, todos: &[Todo]) -> Result<()> {
