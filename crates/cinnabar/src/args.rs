@@ -61,6 +61,9 @@ pub enum Command {
     /// Serve one session to a program, in JSON-RPC on standard input and output
     #[command(args_override_self = true)]
     Runner(Box<Runner>),
+    /// Serve an editor, in the Agent Client Protocol on standard input and output
+    #[command(args_override_self = true)]
+    Acp(Box<Options>),
     /// Start or stop the daemon that hosts the chats, or see how it stands
     #[command(subcommand)]
     Daemon(crate::daemon::Command),

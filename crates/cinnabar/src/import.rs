@@ -40,7 +40,8 @@ pub async fn run(Import { agent, path }: Import, world: &World) -> Result<(), Re
         None => agent.places(&world.env),
     };
     let (store, secrets) = (&*world.store, known_keys(world)?);
-    let (importer, mut tally) = (Importer { agent, store, secrets, folder: &world.folder, clock: world.clock }, Tally::default());
+    let (importer, mut tally) =
+        (Importer { agent, store, secrets, folder: &world.folder, clock: world.clock }, Tally::default());
     for found in places.iter().filter(|place| place.exists()).flat_map(|place| cinnabar_import::transcripts(place)) {
         match found {
             Ok(path) => tally.take(&path.display().to_string(), importer.import(&path).await?)?,
@@ -56,9 +57,11 @@ pub async fn run(Import { agent, path }: Import, world: &World) -> Result<(), Re
         )));
     }
     let others = [(updated, "updated"), (unchanged, "unchanged"), (empty, "with no conversation of its own")];
-    let others: String = others.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!(", {count} {what}")).collect();
+    let others: String =
+        others.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!(", {count} {what}")).collect();
     let hint = if imported + updated > 0 { " Continue one with: cinnabar -r ID" } else { "" };
-    console::print(&format!("{} imported{others}.{hint}\n", text::count(imported, "session"))).map_err(Refusal::load)?;
+    console::print(&format!("{} imported{others}.{hint}\n", text::count(imported, "session")))
+        .map_err(Refusal::load)?;
     match skipped {
         0 => Ok(()),
         _ => Err(Refusal::load(format!("{} could not be imported", text::count(skipped, "transcript")))),
@@ -72,7 +75,10 @@ impl Tally {
             Outcome::Imported(meta) => (&mut self.imported, Some((meta, "imported"))),
             Outcome::Updated(meta) => (&mut self.updated, Some((meta, "updated"))),
             Outcome::Parted(meta, other) => {
-                console::say(&format!("{source} and its session {other} have both gone on, so it is now {} too", meta.id));
+                console::say(&format!(
+                    "{source} and its session {other} have both gone on, so it is now {} too",
+                    meta.id
+                ));
                 (&mut self.imported, Some((meta, "imported")))
             }
             Outcome::Unchanged => (&mut self.unchanged, None),
@@ -98,7 +104,8 @@ impl Tally {
 fn known_keys(World { home, env, folder, .. }: &World) -> Result<Secrets, Refusal> {
     let mut loader = Loader::new(Places { home, project: git::project_root(folder), folder, extensions: &[] });
     let (settings, _) = loader.settings(&Layer::ALL, env, None).map_err(Refusal::load)?;
-    let secrets = Catalogue::new(env, &settings.compat_provider, &settings.models.specs).withdraw_keys(&mut env.clone());
+    let secrets =
+        Catalogue::new(env, &settings.compat_provider, &settings.models.specs).withdraw_keys(&mut env.clone());
     let servers = loader.mcp_servers(env, &[], false).map_err(Refusal::load)?;
     servers.values().flat_map(|server| server.secrets()).for_each(|secret| secrets.add(secret));
     Ok(secrets)

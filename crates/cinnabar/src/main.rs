@@ -1,5 +1,6 @@
 //! The `cinnabar` command.
 
+mod acp;
 mod args;
 mod console;
 mod daemon;
@@ -72,6 +73,7 @@ fn start() -> Result<u8, Refusal> {
         None => block_on(window::run(cli.window, move_here, world)),
         Some(Command::Run(args)) => block_on(run::run(*args, move_here, &world)),
         Some(Command::Runner(options)) => block_on(runner::run(*options, move_here, world)),
+        Some(Command::Acp(options)) => block_on(acp::run(*options, &world)),
         Some(Command::Daemon(command)) => block_on(daemon::run(command, &world)),
         Some(Command::Sessions(args)) => block_on(async { sessions::run(args, &world).await.map(|()| 0) }),
         Some(Command::Services(args)) => {

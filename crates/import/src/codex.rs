@@ -1,6 +1,10 @@
 //! Codex: a list of the Responses API's items, among events. A fork holds only what follows its original's lines.
 
-use std::{collections::HashSet, io, path::{Path, PathBuf}};
+use std::{
+    collections::HashSet,
+    io,
+    path::{Path, PathBuf},
+};
 
 use cinnabar_os::file;
 use serde_json::Value;

@@ -9,6 +9,9 @@ use serde_json::Value;
 
 use crate::lines::{list, owned, words};
 
+/// A step and its time, if that is known.
+pub type Timed = (Option<i64>, Step);
+
 #[derive(Default)]
 pub struct Conversation {
     /// What its agent calls it.
@@ -16,8 +19,7 @@ pub struct Conversation {
     pub folder: Option<String>,
     pub title: Option<String>,
     pub todos: Vec<Todo>,
-    /// Each with its time, if that is known.
-    pub steps: Vec<(Option<i64>, Step)>,
+    pub steps: Vec<Timed>,
     /// What could not be read.
     pub troubles: Vec<String>,
     /// The time and the model of the steps that come next.
@@ -32,13 +34,22 @@ pub struct Conversation {
 #[derive(Clone, Serialize)]
 pub enum Step {
     Prompt(Vec<Piece>),
-    Reply { model: String, blocks: Vec<Said> },
+    Reply {
+        model: String,
+        blocks: Vec<Said>,
+    },
     /// Something that the agent told its model.
     Note(String),
     /// A command of the agent's own, which its model did not answer.
-    Command { line: String, answer: String },
+    Command {
+        line: String,
+        answer: String,
+    },
     /// The context is this summary from here on, and then those steps.
-    Compacted { summary: String, kept: Vec<Step> },
+    Compacted {
+        summary: String,
+        kept: Vec<Step>,
+    },
     Cleared,
 }
 

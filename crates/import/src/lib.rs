@@ -18,8 +18,8 @@ use std::{
 
 use cinnabar_os::Env;
 
-pub use crate::save::{Importer, Outcome, Report};
 use crate::conversation::Conversation;
+pub use crate::save::{Importer, Outcome, Report};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Agent {
@@ -59,9 +59,10 @@ impl Agent {
         let root = |variable: &str, default: &str| env.path(variable).or_else(|| home(default));
         match self {
             Self::Claude => Vec::from_iter(root("CLAUDE_CONFIG_DIR", ".claude").map(|root| root.join("projects"))),
-            Self::Codex => {
-                root("CODEX_HOME", ".codex").iter().flat_map(|root| codex::FOLDERS.map(|name| root.join(name))).collect()
-            }
+            Self::Codex => root("CODEX_HOME", ".codex")
+                .iter()
+                .flat_map(|root| codex::FOLDERS.map(|name| root.join(name)))
+                .collect(),
             Self::Pi => {
                 let usual = || Some(root("PI_CODING_AGENT_DIR", ".pi/agent")?.join("sessions"));
                 Vec::from_iter(env.path("PI_CODING_AGENT_SESSION_DIR").or_else(usual))
@@ -86,9 +87,8 @@ impl Agent {
 /// `place` if it is a file, or else the transcripts under it, found one at a time.
 pub fn transcripts(place: &Path) -> impl Iterator<Item = Result<PathBuf, ignore::Error>> + use<> {
     let mut walk = ignore::WalkBuilder::new(place);
-    walk.standard_filters(false).filter_entry(|entry| {
-        !["subagents", "blobs", ".writer-leases"].iter().any(|name| entry.file_name() == *name)
-    });
+    walk.standard_filters(false)
+        .filter_entry(|entry| !["subagents", "blobs", ".writer-leases"].iter().any(|name| entry.file_name() == *name));
     let is_transcript = |entry: &ignore::DirEntry| {
         let name = entry.file_name().to_string_lossy();
         (entry.depth() == 0 || name.ends_with(".jsonl") || name.ends_with(".jsonl.zst")) && !entry.path().is_dir()

@@ -49,7 +49,10 @@ pub fn read(path: &Path) -> io::Result<Conversation> {
             _ => {}
         }
         for part in parts.iter().filter(|part| part["type"] == "compaction") {
-            talk.compact(words(&part["summary"]), part["tail_start_id"].as_str().and_then(|id| starts.get(id).copied()));
+            talk.compact(
+                words(&part["summary"]),
+                part["tail_start_id"].as_str().and_then(|id| starts.get(id).copied()),
+            );
         }
     }
     Ok(talk)

@@ -10,7 +10,7 @@ use cinnabar_session::{
 };
 use serde_json::json;
 
-use crate::conversation::{Answer, Piece, Said, Step};
+use crate::conversation::{Answer, Piece, Said, Step, Timed};
 
 /// The strictest provider's limit.
 const TOOL_NAME_CHARS: usize = 64;
@@ -42,7 +42,7 @@ impl<'a> Writer<'a> {
         self.secrets.mask(text).into_owned()
     }
 
-    pub fn turn(&mut self, steps: &[(Option<i64>, Step)]) {
+    pub fn turn(&mut self, steps: &[Timed]) {
         let mut is_open = false;
         for (at, step) in steps {
             self.at = at.unwrap_or(self.at);
@@ -133,7 +133,9 @@ impl<'a> Writer<'a> {
     }
 
     fn result(&mut self, id: &str, answer: Option<&Answer>) -> ToolResult {
-        let Some(Answer { failed, content }) = answer else { return ToolResult::new(id, ToolStatus::Aborted, NO_RESULT) };
+        let Some(Answer { failed, content }) = answer else {
+            return ToolResult::new(id, ToolStatus::Aborted, NO_RESULT);
+        };
         let (mut texts, mut images) = (Vec::new(), Vec::new());
         for piece in content {
             match self.part(piece) {

@@ -12,7 +12,7 @@ use cinnabar_session::{
 
 use crate::{
     Agent,
-    conversation::{Conversation, Step},
+    conversation::{Conversation, Step, Timed},
     records::Writer,
 };
 
@@ -51,7 +51,7 @@ pub enum Outcome {
 struct Source<'a> {
     path: &'a Path,
     talk: &'a Conversation,
-    turns: Vec<(String, &'a [(Option<i64>, Step)])>,
+    turns: Vec<(String, &'a [Timed])>,
 }
 
 /// A stored session's last import.
@@ -175,7 +175,12 @@ impl Importer<'_> {
         let mut writer = self.writer(State::default(), source);
         let named = source.talk.folder.as_ref().map(PathBuf::from).filter(|folder| folder.is_absolute());
         let folder = path::resolve(named.as_deref().unwrap_or(self.folder));
-        writer.stage(Record::Created(Header { format: FORMAT, created_at: writer.at, forked_from: None, descent: None }));
+        writer.stage(Record::Created(Header {
+            format: FORMAT,
+            created_at: writer.at,
+            forked_from: None,
+            descent: None,
+        }));
         // What the other agent was allowed is not carried over.
         writer.stage(Record::Configured(Config {
             folder: folder.to_string_lossy().into_owned(),

@@ -177,7 +177,7 @@ impl RpcError {
         Self::new(Self::INTERNAL, format!("{why:#}"))
     }
 
-    pub(crate) fn no_method(method: &str) -> Self {
+    pub fn no_method(method: &str) -> Self {
         Self::new(Self::METHOD_NOT_FOUND, format!("there is no method {method:.100}"))
     }
 

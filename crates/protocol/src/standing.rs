@@ -28,6 +28,8 @@ pub struct Standing {
     pub pid: u32,
     /// Where its tools work.
     pub folder: String,
+    /// What relative paths start from, once its shell has left that folder.
+    pub shell_folder: Option<String>,
     pub project: String,
     pub worktree: Option<Worktree>,
     /// Its title, or else the first line of its first prompt.

@@ -67,6 +67,8 @@ requests! {
         "session/answer" Reply(Answering) -> bool;
         /// Carries out a slash command at once. Its answer comes as an item.
         "session/command" RunCommand(Line) -> Empty;
+        /// Returns once the turn that takes that input has ended, and after the events of that turn.
+        "session/ending" AwaitEnding(Awaited) -> Ending;
         /// Ends the running turn, and gives the launch of a fresh session to take this one's place.
         "session/successor" Successor(Empty) -> Relaunch;
         /// The launch that opens this session again as it is.
@@ -153,6 +155,13 @@ plain! {
     Viewing { id: Option<SessionId> }
     Answering { call_id: String, answer: Answer }
     Line { line: String }
+    Awaited { id: crate::InputId }
+    Ending {
+        /// Input that is withdrawn ends as interrupted.
+        failure: Option<crate::Failure>,
+        /// A line on whether the work has been checked, if anything has been changed or checked.
+        check: Option<String>
+    }
     Firing { id: String, due: i64 }
     Setting {
         key: String,

@@ -1,6 +1,7 @@
 //! Behaviour, tested through the real binary against the strict scripted model. One test binary links fastest.
 #![expect(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod acp;
 mod asks;
 mod background;
 mod board;
@@ -18,6 +19,7 @@ mod health;
 mod history;
 mod hooks;
 mod host;
+mod import;
 mod keys;
 mod leaving;
 mod local_model;

@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::world::{World, has};
 
 /// A server with one tool, which answers with half a surrogate pair.
-const SERVER: &str = r#"while read -r line; do
+pub const SERVER: &str = r#"while read -r line; do
   id=$(grep -o '"id":[0-9]*' <<< "$line" | head -n 1)
   case $line in
     *'"initialize"'*) result='{"protocolVersion":"2025-06-18","capabilities":{"tools":{}},"serverInfo":{"name":"s","version":"1"}}' ;;

@@ -77,6 +77,7 @@ async fn visit(socket: Socket, gallery: Arc<Gallery>, session: Arc<Session>, hos
         // Input keeps its order. What may take long must not hold up an interrupt behind it.
         let is_slow = [
             window::RunCommand::NAME,
+            window::AwaitEnding::NAME,
             window::RemoveWorktree::NAME,
             window::CrewmateDiff::NAME,
             rpc::call::Leave::NAME,
@@ -136,6 +137,7 @@ impl Visitor {
                 }
                 json!(session.command(&typed.line).await.map(|()| Empty {})?)
             }
+            ToRunner::AwaitEnding(awaited) => json!(self.gallery.ending(session, &self.link, &awaited.id).await?),
             ToRunner::Successor(_) => {
                 self.hosted()?;
                 session.settle().await;

@@ -2,6 +2,7 @@
 
 mod crew;
 mod door;
+mod ending;
 pub mod hosted;
 mod scene;
 

@@ -180,6 +180,7 @@ impl Scene {
                 is_scheduled: session.given.launch.is_scheduled,
                 pid: std::process::id(),
                 folder: carry.place().unwrap_or_default().to_owned(),
+                shell_folder: carry.shell_folder.clone(),
                 project: config.project,
                 worktree: carry.worktree.clone(),
                 label: carry.label().map(str::to_owned),

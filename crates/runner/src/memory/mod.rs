@@ -24,6 +24,8 @@ use cinnabar_tools::{
 pub use self::reports::{report, run_report};
 use crate::Session;
 
+pub const NO_CHECK: &str = "Last check: none has run.";
+
 #[derive(Default)]
 pub struct Keeper {
     /// Empty while memory is off.

@@ -98,7 +98,7 @@ pub async fn run_report(session: &Session) -> Result<String> {
 pub(super) async fn run_state(session: &Session) -> String {
     let (goal, todos) = session.journal.read(|state| (state.carry.first_prompt.clone(), state.carry.todos.clone()));
     let goal = goal.map_or("none yet".to_owned(), |goal| quote(&goal));
-    let check = session.check_status().await.unwrap_or("Last check: none has run.".to_owned());
+    let check = session.check_status().await.unwrap_or(super::NO_CHECK.to_owned());
     let task = |Todo { content, status }: &Todo| {
         let status = match status {
             TodoStatus::Pending => "To do",

@@ -28,26 +28,49 @@ pub fn read_line(input: &mut impl BufRead) -> io::Result<Option<Line>> {
     }
 }
 
-pub enum Message {
-    Request { id: u64, method: String, params: Value },
-    Notification { method: String, params: Value },
-    Response { id: u64, answer: Result<Value, String> },
+/// What a protocol allows as a request's id.
+pub trait Id: Clone {
+    const RULE: &'static str;
+
+    fn read(id: &Value) -> Option<Self>;
 }
 
-impl Message {
+impl Id for u64 {
+    const RULE: &'static str = "an id is a positive integer";
+
+    fn read(id: &Value) -> Option<Self> {
+        id.as_u64().filter(|&id| id > 0)
+    }
+}
+
+impl Id for Value {
+    const RULE: &'static str = "an id is a number or a string";
+
+    fn read(id: &Value) -> Option<Self> {
+        (id.is_number() || id.is_string()).then(|| id.clone())
+    }
+}
+
+pub enum Message<I> {
+    Request { id: I, method: String, params: Value },
+    Notification { method: String, params: Value },
+    Response { id: I, answer: Result<Value, String> },
+}
+
+impl<I: Id> Message<I> {
     /// An error comes with the line's id, if it has a usable one.
-    pub fn of(line: Line) -> Result<Self, (Option<u64>, RpcError)> {
+    pub fn of(line: Line) -> Result<Self, (Option<I>, RpcError)> {
         let mut line = line.map_err(|error| (None, error))?;
-        let id = line["id"].as_u64().filter(|&id| id > 0);
-        let invalid = |why: &str| Err((id, RpcError::new(RpcError::INVALID_REQUEST, why)));
+        let id = I::read(&line["id"]);
+        let invalid = |why: &str| Err((id.clone(), RpcError::new(RpcError::INVALID_REQUEST, why)));
         let Some(fields) =
             line.as_object_mut().filter(|fields| fields.get("jsonrpc").is_some_and(|version| version == "2.0"))
         else {
             return invalid("a message is one object, with \"jsonrpc\": \"2.0\"");
         };
         let params = fields.shift_remove("params").unwrap_or_default();
-        match (fields.shift_remove("method"), id, fields.shift_remove("result"), fields.get("error")) {
-            (_, None, ..) if fields.contains_key("id") => invalid("an id is a positive integer"),
+        match (fields.shift_remove("method"), id.clone(), fields.shift_remove("result"), fields.get("error")) {
+            (_, None, ..) if fields.contains_key("id") => invalid(I::RULE),
             (Some(Value::String(method)), Some(id), ..) => Ok(Self::Request { id, method, params }),
             (Some(Value::String(method)), None, ..) => Ok(Self::Notification { method, params }),
             (None, Some(id), Some(result), None) => Ok(Self::Response { id, answer: Ok(result) }),

@@ -4,6 +4,7 @@ mod boot;
 mod message;
 mod methods;
 mod peer;
+mod wire;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -15,13 +16,14 @@ use cinnabar_protocol::{
     host::CancelRequest,
     rpc::{self, BAD_LINE_LIMIT, RpcError, notification},
 };
-pub use message::{Line, read_line};
+pub use message::{Id, Line, Message, read_line};
 pub(crate) use methods::steer;
 use serde_json::Value;
 use tokio::{sync::mpsc, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
+pub use wire::Wire;
 
-use self::{message::Message, peer::Peer};
+use self::peer::Peer;
 use crate::{Launch, Refusal, Runner, Session, World};
 
 /// After the end of its input, the runner gives the running turn this long to finish.
@@ -84,11 +86,11 @@ impl<'a> Server<'a> {
                             error.message
                         )));
                     }
-                    self.peer.respond(id, Err(error));
+                    self.peer.wire.respond(id, Err(error));
                 }
             }
         }
-        self.peer.hang_up();
+        self.peer.wire.hang_up();
         if let Some((session, turns)) = self.session.take() {
             session.abandon();
             turns.await.map_err(Refusal::load)?;
@@ -96,12 +98,12 @@ impl<'a> Server<'a> {
         self.refusal.map_or(Ok(()), Err)
     }
 
-    async fn take(&mut self, message: Message) {
+    async fn take(&mut self, message: Message<u64>) {
         match message {
-            Message::Response { id, answer } => self.peer.answered(id, answer),
+            Message::Response { id, answer } => self.peer.wire.answered(id, answer),
             Message::Request { id, method, params } => {
                 if let Some(answer) = self.request(id, &method, params).await.transpose() {
-                    self.peer.respond(Some(id), answer);
+                    self.peer.wire.respond(Some(id), answer);
                 }
             }
             Message::Notification { method, params } => match (&method[..], &self.session) {
@@ -124,7 +126,7 @@ impl<'a> Server<'a> {
         self.slow.insert(id, cancel.clone());
         tokio::spawn(async move {
             let answer = cancel.run_until_cancelled(work).await;
-            peer.respond(Some(id), answer.unwrap_or_else(|| Err(RpcError::new(RpcError::CANCELLED, "cancelled"))));
+            peer.wire.respond(Some(id), answer.unwrap_or_else(|| Err(RpcError::new(RpcError::CANCELLED, "cancelled"))));
             cancel.cancel();
         });
     }

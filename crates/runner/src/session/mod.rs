@@ -40,7 +40,7 @@ pub struct Session {
     live: Mutex<Live>,
     /// Input has come, or none will.
     pub(crate) wake: Notify,
-    turn_over: Notify,
+    pub(crate) turn_over: Notify,
     /// Whether the pause gate is shut.
     gate: watch::Sender<bool>,
     /// Changes whenever the guard does, so that an open ask can be judged again.
