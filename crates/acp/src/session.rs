@@ -297,7 +297,8 @@ impl Session {
                 (told.folder, told.shell_folder) = (standing.folder.clone(), standing.shell_folder.clone());
                 self.replay(page).await;
                 self.teller.catch_up(draft);
-                self.stand(*standing);
+                // A snapshot does not count the window that it is for.
+                self.stand(Standing { windows: standing.windows + 1, ..*standing });
             }
             Event::Items(items) => self.teller.items(items),
             Event::Delta(delta) => self.teller.delta(delta),

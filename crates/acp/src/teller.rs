@@ -52,6 +52,8 @@ enum Voice {
     User,
     Agent,
     Thought,
+    /// Cinnabar's own, among the model's words.
+    Remark,
 }
 
 impl Teller {
@@ -84,18 +86,22 @@ impl Teller {
         if text.is_empty() {
             return;
         }
-        let gap = if self.voice.replace(voice) == Some(voice) && starts_block { "\n\n" } else { "" };
+        let gap = match (self.voice.replace(voice), voice) {
+(Some(Voice::Remark), Voice::Agent) | (Some(Voice::Agent), Voice::Remark) => "\n\n",
+(Some(last), _) if last == voice && starts_block => "\n\n",
+_ => "",
+};
         let chunk = ContentChunk::new(format!("{gap}{text}").into());
         self.send(match voice {
             Voice::User => SessionUpdate::UserMessageChunk(chunk),
-            Voice::Agent => SessionUpdate::AgentMessageChunk(chunk),
+            Voice::Agent | Voice::Remark => SessionUpdate::AgentMessageChunk(chunk),
             Voice::Thought => SessionUpdate::AgentThoughtChunk(chunk),
         });
     }
 
     /// Something of Cinnabar's own, set apart from the model's words.
     pub fn remark(&mut self, text: &str) {
-        self.chunk(Voice::Agent, &format!("> {}", text.trim().replace('\n', "\n> ")), true);
+        self.chunk(Voice::Remark, &format!("> {}", text.trim().replace('\n', "\n> ")), true);
     }
 
     pub fn delta(&mut self, delta: Delta) {
@@ -135,8 +141,11 @@ impl Teller {
     /// A recorded block, of which only what was not streamed is told.
     fn block(&mut self, of: BlockKind, voice: Voice, text: &str) {
         let streamed = self.draft.extract_if(.., |held| held.of == of && !held.text.trim().is_empty()).next();
-        match streamed {
-            Some(streamed) => self.chunk(voice, text.strip_prefix(&streamed.text).unwrap_or_default(), false),
+        let streamed = streamed.map(|streamed| streamed.text).unwrap_or_default();
+        match text.strip_prefix(&streamed) {
+            Some(rest) => self.chunk(voice, rest, streamed.is_empty()),
+            // Its item is trimmed or abridged.
+            None if text.len() <= streamed.len() => {}
             None => self.chunk(voice, text, true),
         }
     }

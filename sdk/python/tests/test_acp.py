@@ -10,6 +10,7 @@ from typing import Any
 import acp
 import pytest
 from acp import schema
+from acp.helpers import text_block
 
 from scripted import ScriptedModel, call, say
 
@@ -59,13 +60,18 @@ async def test_the_official_client_drives_a_turn_with_an_ask_and_loads_it_again(
         assert (greeting.protocol_version, greeting.agent_capabilities.load_session) == (1, True)
         session = await agent.new_session(cwd=str(project), mcp_servers=[])
         assert session.modes.current_mode_id == "default"
-        answer = await agent.prompt(session_id=session.session_id, prompt=[acp.text_block("Write a greeting")])
+        answer = await agent.prompt(session_id=session.session_id, prompt=[text_block("Write a greeting")])
 
         assert answer.stop_reason == "end_turn"
         assert (project / "greeting.txt").read_text() == "hello\n"
         [ask] = editor.asks
         diff = ask.content[-1]
-        assert (ask.kind, diff.path, diff.old_text, diff.new_text) == ("edit", f"{project}/greeting.txt", None, "hello\n")
+        assert (ask.kind, diff.path, diff.old_text, diff.new_text) == (
+            "edit",
+            f"{project}/greeting.txt",
+            None,
+            "hello\n",
+        )
         states = [own.status for own in editor.of(schema.ToolCallProgress) if own.tool_call_id == ask.tool_call_id]
         assert states == ["in_progress", "completed"]
         assert editor.text(schema.AgentMessageChunk) == "It is written.\n\n> Last check: none has run."

@@ -97,6 +97,10 @@ fn each_peers_sessions_are_found_imported_once_and_continued_from_their_last_com
         assert_eq!(world.ids(), all);
         has(&world.cinnabar(&["sessions", "list"]).ok().stdout, id);
         has(&log(&world, id), "Two commands will do.");
+        // A prompt, a reply and a result, each from before the compaction.
+        for words in ["Wait for the kettle", "twenty-five", "marmalade"] {
+            has(&world.cinnabar(&["sessions", "search", words]).ok().stdout, id);
+        }
 
         let request = go_on(&world, id);
         has(request.said()[0], SUMMARY);
@@ -152,12 +156,15 @@ fn a_transcript_that_has_grown_brings_its_session_up_to_date() {
         // In the middle of a turn, then on a branch that is left later, and then at the end.
         transcript.cut_before("25 notes.txt");
         transcript.import(&world).ok();
+        has(&world.cinnabar(&["sessions", "search", "notes"]).ok().stdout, transcript.id);
         transcript.cut_before(if transcript.agent == "codex" { "Have a helper" } else { "Take the right road" });
         has(&transcript.import(&world).ok().stdout, "1 updated");
         transcript.cut_before(SUMMARY);
         has(&transcript.import(&world).ok().stdout, "1 updated");
         assert_eq!(world.ids(), [transcript.id]);
-        assert_eq!(log(&world, transcript.id).matches("Is the kettle on?\"}]").count(), 1);
+        has(&world.cinnabar(&["sessions", "search", "kettle"]).ok().stdout, transcript.id);
+        let is_prompt = |line: &&str| line.contains(r#"{"input":"#) && line.contains("Is the kettle on?");
+assert_eq!(log(&world, transcript.id).lines().filter(is_prompt).count(), 1);
 
         let at_once = Transcript::install(&whole, peer);
         at_once.cut_before(SUMMARY);
