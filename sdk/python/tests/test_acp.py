@@ -10,7 +10,6 @@ from typing import Any
 import acp
 import pytest
 from acp import schema
-from acp.helpers import text_block
 
 from scripted import ScriptedModel, call, say
 
@@ -60,7 +59,8 @@ async def test_the_official_client_drives_a_turn_with_an_ask_and_loads_it_again(
         assert (greeting.protocol_version, greeting.agent_capabilities.load_session) == (1, True)
         session = await agent.new_session(cwd=str(project), mcp_servers=[])
         assert session.modes.current_mode_id == "default"
-        answer = await agent.prompt(session_id=session.session_id, prompt=[text_block("Write a greeting")])
+        words = schema.TextContentBlock(type="text", text="Write a greeting")
+        answer = await agent.prompt(session_id=session.session_id, prompt=[words])
 
         assert answer.stop_reason == "end_turn"
         assert (project / "greeting.txt").read_text() == "hello\n"
