@@ -20,6 +20,7 @@ mod history;
 mod hooks;
 mod host;
 mod import;
+mod inventory;
 mod keys;
 mod leaving;
 mod local_model;

@@ -5,6 +5,7 @@ mod door;
 mod ending;
 pub mod hosted;
 mod scene;
+mod sites;
 
 use std::{
     collections::HashMap,
