@@ -87,10 +87,10 @@ impl Teller {
             return;
         }
         let gap = match (self.voice.replace(voice), voice) {
-(Some(Voice::Remark), Voice::Agent) | (Some(Voice::Agent), Voice::Remark) => "\n\n",
-(Some(last), _) if last == voice && starts_block => "\n\n",
-_ => "",
-};
+            (Some(Voice::Remark), Voice::Agent) | (Some(Voice::Agent), Voice::Remark) => "\n\n",
+            (Some(last), _) if last == voice && starts_block => "\n\n",
+            _ => "",
+        };
         let chunk = ContentChunk::new(format!("{gap}{text}").into());
         self.send(match voice {
             Voice::User => SessionUpdate::UserMessageChunk(chunk),

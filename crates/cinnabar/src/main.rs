@@ -1,7 +1,7 @@
 //! The `cinnabar` command.
 
-mod acp;
 mod about;
+mod acp;
 mod args;
 mod console;
 mod daemon;

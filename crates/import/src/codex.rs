@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashSet,
-    io,
+    io::{self, BufRead, BufReader, Read},
     path::{Path, PathBuf},
 };
 
@@ -48,8 +48,9 @@ pub fn read(path: &Path) -> io::Result<Conversation> {
 }
 
 fn title(home: &Path, id: &str) -> Option<String> {
-    let index = file::read_text(&home.join("session_index.jsonl"), MAX_INDEX_BYTES).ok()?;
-    owned(&serde_json::from_str::<Value>(index.lines().rfind(|line| line.contains(id))?).ok()?["thread_name"])
+    let index = BufReader::new(file::open_regular(&home.join("session_index.jsonl")).ok()?.take(MAX_INDEX_BYTES));
+    let last = index.lines().map_while(Result::ok).filter(|line| line.contains(id)).last()?;
+    owned(&serde_json::from_str::<Value>(&last).ok()?["thread_name"])
 }
 
 impl Reader {

@@ -53,8 +53,8 @@ async def test_the_official_client_drives_a_turn_with_an_ask_and_loads_it_again(
         call("Write", file_path="greeting.txt", content="hello\n"),
         say("It is written."),
     )
-    editor = Editor()
-    async with acp.spawn_agent_process(editor, binary, "acp", env=os.environ) as (agent, _):
+    editor, untitled = Editor(), '{"models": {"slots": {"title": "off"}}}'
+    async with acp.spawn_agent_process(editor, binary, "acp", "--config", untitled, env=os.environ) as (agent, _):
         greeting = await agent.initialize(protocol_version=acp.PROTOCOL_VERSION)
         assert (greeting.protocol_version, greeting.agent_capabilities.load_session) == (1, True)
         session = await agent.new_session(cwd=str(project), mcp_servers=[])

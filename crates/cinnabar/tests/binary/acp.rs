@@ -335,6 +335,26 @@ fn images_resources_and_the_editors_servers_reach_the_model() {
 }
 
 #[test]
+fn a_crewmates_ask_and_a_retried_reply_are_shown() {
+    let world = World::new();
+    let mut has_been_cut = false;
+    world.server.script(move |request| match (request.said()[0], request.results().len()) {
+        ("go", 0) if !std::mem::replace(&mut has_been_cut, true) => Reply::text("false start").fault(Fault::Drop),
+        ("go", 0) => Reply::text("Sending.").and_call("Agent", json!({"description": "maker", "prompt": "make it"})),
+        (_, 0) => Reply::bash("touch made"),
+        _ => Reply::text("done"),
+    });
+    let (mut editor, session) = Editor::with_session(&world, &["--allowed-tools", "Agent"]);
+    let request = editor.start(&session, "go");
+    let call = editor.choose("Allow once");
+    assert_eq!(call["title"], "maker: touch made");
+    let updates = editor.finish(&session, &request, "end_turn");
+    has(&joined(&updates, "agent_message"), "\n\n> That reply was cut off, and starts again.\n\nSending.");
+    wait_for("the crewmate's command", || world.has("made"));
+    assert!(of_kind(&updates, "tool_call").iter().any(|own| own["toolCallId"] == call["toolCallId"]));
+}
+
+#[test]
 fn a_window_shares_the_session_and_may_answer_its_asks() {
     let world = World::new();
     let (mut editor, session) = Editor::with_session(&world, &[]);

@@ -164,7 +164,7 @@ fn a_transcript_that_has_grown_brings_its_session_up_to_date() {
         assert_eq!(world.ids(), [transcript.id]);
         has(&world.cinnabar(&["sessions", "search", "kettle"]).ok().stdout, transcript.id);
         let is_prompt = |line: &&str| line.contains(r#"{"input":"#) && line.contains("Is the kettle on?");
-assert_eq!(log(&world, transcript.id).lines().filter(is_prompt).count(), 1);
+        assert_eq!(log(&world, transcript.id).lines().filter(is_prompt).count(), 1);
 
         let at_once = Transcript::install(&whole, peer);
         at_once.cut_before(SUMMARY);
@@ -325,4 +325,20 @@ fn a_mew_session_keeps_its_replaced_messages_blobs_tasks_and_clear() {
     assert_eq!(prompts(&request), ["look", "[attached: mew-blob://../01JXK4/meta.json]", "go on"]);
     assert_eq!((request.results(), request.images()), (vec!["fine", "broke"], vec![(3, 2)]));
     has(&log(&world, &world.ids()[0]), r#"{"cleared":"#);
+}
+
+#[test]
+fn codex_may_have_named_rolled_back_and_compressed_a_session() {
+    let world = World::new();
+    let transcript = Transcript::install(&world, PEERS[1]);
+    transcript.cut_before("Have a helper");
+    let rollback = json!({"type": "event_msg", "payload": {"type": "thread_rolled_back", "num_turns": 2}});
+    let text = format!("{}{rollback}\n", fs::read_to_string(&transcript.path).unwrap());
+    fs::remove_file(&transcript.path).unwrap();
+    let packed = zstd::encode_all(text.as_bytes(), 1).unwrap();
+    world.write(&format!("../home/.codex/archived_sessions/rollout-{}.jsonl.zst", transcript.id), packed);
+    world.write("../home/.codex/session_index.jsonl", json!({"id": transcript.id, "thread_name": "Tally"}).to_string());
+    world.cinnabar(&["sessions", "import", "codex"]).ok();
+    assert_eq!(prompts(&go_on(&world, "Tally")), ["Count the lines of the notes", "go on"]);
+    assert_eq!(prompts(&go_on(&world, CODEX_FORK)), ["Count the lines of the notes", "Take the other road", "go on"]);
 }

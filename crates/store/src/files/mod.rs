@@ -13,8 +13,8 @@ mod schedules;
 mod survey;
 #[cfg(test)]
 mod tests;
-mod whole;
 mod text;
+mod whole;
 
 use std::{
     collections::{BTreeMap, HashMap},
