@@ -53,8 +53,9 @@ async def test_the_official_client_drives_a_turn_with_an_ask_and_loads_it_again(
         call("Write", file_path="greeting.txt", content="hello\n"),
         say("It is written."),
     )
-    editor, untitled = Editor(), '{"models": {"slots": {"title": "off"}}}'
-    async with acp.spawn_agent_process(editor, binary, "acp", "--config", untitled, env=os.environ) as (agent, _):
+    # No title and no handoff note, so that the model is asked for the script alone.
+    editor, settings = Editor(), '{"models": {"slots": {"title": "off"}}, "memory": {"enabled": false}}'
+    async with acp.spawn_agent_process(editor, binary, "acp", "--config", settings, env=os.environ) as (agent, _):
         greeting = await agent.initialize(protocol_version=acp.PROTOCOL_VERSION)
         assert (greeting.protocol_version, greeting.agent_capabilities.load_session) == (1, True)
         session = await agent.new_session(cwd=str(project), mcp_servers=[])
@@ -80,7 +81,7 @@ async def test_the_official_client_drives_a_turn_with_an_ask_and_loads_it_again(
         await agent.set_session_mode(session_id=session.session_id, mode_id="flow")
 
     editor = Editor()
-    async with acp.spawn_agent_process(editor, binary, "acp", env=os.environ) as (agent, _):
+    async with acp.spawn_agent_process(editor, binary, "acp", "--config", settings, env=os.environ) as (agent, _):
         await agent.initialize(protocol_version=acp.PROTOCOL_VERSION)
         [listed] = (await agent.list_sessions(cwd=str(project))).sessions
         loaded = await agent.load_session(cwd=listed.cwd, session_id=listed.session_id, mcp_servers=[])

@@ -225,7 +225,7 @@ fn a_long_history_is_replayed_whole_and_a_resume_replays_none() {
 fn an_editor_that_stops_reading_holds_up_no_turn_and_misses_nothing() {
     let world = World::new();
     let long = |n: usize| format!("{n} {}", "x".repeat(300_000));
-    world.user_settings(json!({"models": {"specs": {"claude-sonnet-5-6": {"contextWindow": 10_000_000}}}}));
+    world.user_settings(json!({"models": {crate::world::CLAUDE: {"contextWindow": 10_000_000}}}));
     world.server.replies((0..12).map(|n| Reply::text(long(n)).and_bash(&format!("echo {n}"))));
     let (mut editor, session) = Editor::with_session(&world, &["--sovereign"]);
     let request = editor.start(&session, "go");
