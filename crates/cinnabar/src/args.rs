@@ -69,6 +69,9 @@ pub enum Command {
     /// Open the window on the sessions of another machine
     #[command(args_override_self = true)]
     Connect(Box<crate::connect::Arguments>),
+    /// Serve an editor, in the Agent Client Protocol on standard input and output
+    #[command(args_override_self = true)]
+    Acp(Box<Options>),
     /// Start or stop the daemon that hosts the chats, or see how it stands
     #[command(subcommand)]
     Daemon(crate::daemon::Command),
@@ -328,6 +331,8 @@ pub enum SessionsCommand {
     Cleanup(crate::sessions::Cleanup),
     /// Copy sessions from the files to the database, or back; it is safe to run again
     Copy(crate::copy::Arguments),
+    /// Bring in the sessions of another agent
+    Import(crate::import::Import),
     /// Delete one session and everything saved with it
     Delete {
         /// Its id, the start of its id, or its title

@@ -1,6 +1,7 @@
 //! The `cinnabar` command.
 
 mod about;
+mod acp;
 mod args;
 mod attach;
 mod connect;
@@ -10,6 +11,7 @@ mod daemon;
 mod debug;
 mod desk;
 mod health;
+mod import;
 mod launch;
 mod local;
 mod logging;
@@ -86,6 +88,7 @@ fn start() -> Result<u8, Refusal> {
         Some(Command::Runner(options)) => block_on(runner::run(*options, move_here, world)),
         Some(Command::Serve(args)) => block_on(serve::run(args, world)),
         Some(Command::Connect(args)) => block_on(connect::run(*args, far_project, world)),
+        Some(Command::Acp(options)) => block_on(acp::run(*options, &world)),
         Some(Command::Daemon(command)) => block_on(daemon::run(command, &world)),
         Some(Command::Sessions(args)) if sessions::wants_inventory(&args, &world) => {
             block_on(window::run(args::Window { on_inventory: true, ..cli.window }, move_here, world))

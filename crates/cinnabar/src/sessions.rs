@@ -114,6 +114,7 @@ pub fn wants_inventory(args: &Sessions, world: &World) -> bool {
 pub async fn run(args: Sessions, world: &World) -> Result<(), Refusal> {
     match args.command.unwrap_or(SessionsCommand::List(args.list)) {
         SessionsCommand::List(args) => list(&args, world).await,
+        SessionsCommand::Import(args) => crate::import::run(args, world).await,
         SessionsCommand::Search(args) => search(&args, world).await,
         SessionsCommand::Optimize(args) => optimize(&args, world).await,
         SessionsCommand::Cleanup(args) => clean_up(&args, world).await,

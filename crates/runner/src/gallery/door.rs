@@ -89,6 +89,7 @@ async fn visit(socket: Socket, gallery: Arc<Gallery>, session: Arc<Session>, hos
         let is_slow = [
             window::RunCommand::NAME,
             window::Finish::NAME,
+            window::AwaitEnding::NAME,
             window::RemoveWorktree::NAME,
             window::CrewmateDiff::NAME,
             rpc::call::Leave::NAME,
@@ -161,6 +162,7 @@ impl Visitor {
                 }
                 json!(session.command(&typed.line).await.map(|()| Empty {})?)
             }
+            ToRunner::AwaitEnding(awaited) => json!(self.gallery.ending(session, &self.link, &awaited.id).await?),
             ToRunner::Successor(_) => {
                 self.hosted()?;
                 session.settle().await;
