@@ -5,11 +5,13 @@ import http.client
 import json
 import os
 import socket
+import subprocess
 from typing import Annotated, NotRequired, Required, TypedDict
 from urllib.parse import urlsplit
 
 import pytest
 
+import cinnabar_sdk
 from scripted import PATIENCE, call, say
 from support import of_type, python
 
@@ -51,6 +53,19 @@ async def test_a_session_merges_inline_tools_with_a_server_of_its_own(sdk, model
         assert (await session.mcp_action("mine", "reconnect"))["outcome"] == "applied"
     await server.close()
     assert [row["output"] for row in of_type(session.rows, "tool_result")] == ["3", "-7"]
+
+
+async def test_no_token_is_on_the_command_line_or_reaches_a_command(model):
+    model.script(call("Bash", command="env"), call("mcp__mine__add", a=1, b=2), say("Done"))
+    async with (
+        await cinnabar_sdk.serve_tools([adder(cinnabar_sdk)], "mine") as server,
+        await cinnabar_sdk.connect(tools=[adder(cinnabar_sdk)], mcp=[server.mcp], sovereign=True) as session,
+    ):
+        await session.prompt("Work")
+        command_line = subprocess.check_output(["ps", "-ww", "-o", "args=", "-p", str(session.child.pid)], text=True)
+    assert command_line.count("Bearer ") == command_line.count("Bearer ${") == 2
+    variables, total = (row["output"] for row in of_type(session.rows, "tool_result"))
+    assert ("PATH=" in variables, "TOKEN" in variables, total) == (True, False, "3")
 
 
 def test_without_auto_allow_an_inline_tool_asks(sdk, model):

@@ -1,9 +1,11 @@
 """`cinnabar mcp` against servers on the official `mcp` package, over both transports and through OAuth."""
 
+import json
 import os
 import subprocess
 import sys
 import threading
+import time
 import urllib.error
 import urllib.request
 from collections.abc import Iterator
@@ -87,6 +89,18 @@ def test_a_sign_in_lasts_until_logout(tmp_path: Path, vault: str) -> None:
     assert tokens.stat().st_mode & 0o777 == 0o600
     assert mcp(tmp_path, "logout", "vault") == "Signed out of vault.\n"
     assert "needs a sign-in" in mcp(tmp_path, "list")
+
+
+def test_a_host_starts_a_sign_in_cancels_it_and_completes_another(sdk, model, vault: str) -> None:
+    with sdk.connect_sync(mcp=[json.dumps({"mcpServers": {"vault": {"url": vault}}})]) as session:
+        assert session.mcp_action("vault", "authenticate")["detail"].startswith("http")
+        assert session.mcp_action("vault", "cancel-auth")["outcome"] == "applied"
+        assert "authorization_url" not in session.facts()["mcp"][0]
+        url = session.mcp_action("vault", "authenticate")["detail"]
+        assert b"You are signed in" in BROWSER.open(url, timeout=PATIENCE).read()
+        deadline = time.monotonic() + PATIENCE
+        while session.mcp_tools("vault")["state"] != "connected":
+            assert time.monotonic() < deadline
 
 
 def test_sessions_take_turns_to_refresh_a_token_that_works_once(tmp_path: Path, vault: str) -> None:

@@ -72,6 +72,9 @@ def test_the_binary_is_found_by_argument_then_variable_then_path(project):
     assert found() == "path"
     with pytest.raises(sdk.CinnabarSpawnError, match="CINNABAR_BIN"):
         sdk.run_sync("Work", env={"PATH": str(project)})
+    (installed := Path.home() / ".cargo").mkdir()
+    (project / "path").rename(installed / "bin")
+    assert found() == "path"
 
 
 def test_a_prompt_too_long_for_a_command_line_still_runs(model):

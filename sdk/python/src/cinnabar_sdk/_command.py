@@ -3,6 +3,7 @@
 import glob
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -22,6 +23,9 @@ _LISTS = ("allowed_tools", "block_tools", "toolset", "provider_preview", "mcp")
 _RENAMED = {"budget_usd": "--budget", "continue_": "--continue"}
 # Linux caps one argument at 128 KiB, and a character takes up to four bytes.
 _LONGEST_ARGUMENT = 32_000
+_BEARER = re.compile(r'("authorization"\s*:\s*"bearer )([\w.~+/=-]+)(?=")', re.IGNORECASE)
+# Where installers put programs, for a host that was started with a short PATH.
+_USUAL_FOLDERS = ("~/.local/bin", "~/.cargo/bin", "/opt/homebrew/bin", "/usr/local/bin")
 
 
 def argv_of(options: RunOptions, door: Door = "run") -> list[str]:
@@ -83,6 +87,22 @@ def with_inline_tools(options: RunOptions, server: ToolServer) -> RunOptions:
     return options
 
 
+def with_private_tokens(options: RunOptions) -> RunOptions:
+    """Moves the tokens of inline MCP servers to the environment, since any local user can read a command line."""
+    # A command that leads to the binary, as ssh does, need not pass its environment on.
+    if len(_named_executable(options)) > 1:
+        return options
+    tokens: dict[str, str] = {}
+
+    def hide(header: re.Match[str]) -> str:
+        tokens[name := f"CINNABAR_SDK_TOKEN_{len(tokens)}"] = header[2]
+        return f"{header[1]}${{{name}}}"
+
+    mcp = [_BEARER.sub(hide, servers) for servers in options.mcp]
+    env = os.environ if options.env is None else options.env
+    return replace(options, mcp=mcp, env={**env, **tokens}) if tokens else options
+
+
 def _union(first: Sequence[str], second: Sequence[str]) -> list[str]:
     return list(dict.fromkeys([*first, *second]))
 
@@ -93,7 +113,7 @@ def _named_executable(options: RunOptions) -> list[str]:
 
 
 def find_executable(options: RunOptions) -> list[str]:
-    """The option, then CINNABAR_BIN, then the copy in this package's wheel, then PATH."""
+    """The option, then CINNABAR_BIN, then the copy in this package's wheel, then PATH, then the usual folders."""
 
     def variable(name: str) -> str | None:
         return (options.env or {}).get(name, os.environ.get(name))
@@ -101,7 +121,10 @@ def find_executable(options: RunOptions) -> list[str]:
     program, *rest = _named_executable(options) or [variable("CINNABAR_BIN") or _bundled() or "cinnabar"]
     if os.sep in program:
         return [os.path.join(os.path.abspath(options.cwd or ""), program), *rest]
-    if found := shutil.which(program, path=variable("PATH")):
+    path = variable("PATH")
+    if path and program == "cinnabar":
+        path = os.pathsep.join([path, *map(os.path.expanduser, _USUAL_FOLDERS)])
+    if found := shutil.which(program, path=path):
         return [os.path.abspath(found), *rest]
     raise CinnabarSpawnError(program, "it is not on PATH; install it, or name it in CINNABAR_BIN or with cinnabar=")
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import ClassVar, Self
 
 from ._child import Child
-from ._command import argv_of, find_executable, with_inline_tools
+from ._command import argv_of, find_executable, with_inline_tools, with_private_tokens
 from ._feed import Feed, Listener, Reader
 from ._options import RunOptions
 from ._rows import StreamRow
@@ -89,6 +89,7 @@ class Handle(ABC):
             if options.tools:
                 self._tools = await serve_tools(options.tools)
                 options = with_inline_tools(options, self._tools)
+            options = with_private_tokens(options)
             await self.child.start(argv_of(options, self._door), options)
         except BaseException:
             if self._tools:
