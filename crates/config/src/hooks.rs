@@ -30,7 +30,7 @@ macro_rules! events {
         }
 
         /// The lists of all layers add up, so that a project cannot switch a user's hook off.
-        #[derive(Default, Deserialize, JsonSchema)]
+        #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
         #[serde(default, deny_unknown_fields)]
         pub struct Hooks {
             $(

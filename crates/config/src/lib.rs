@@ -22,7 +22,7 @@ pub use key::{Key, set_user_setting, user_settings};
 pub use layers::{Inline, Layer, Layers, Rules};
 pub use mcp::Scope;
 pub use places::Places;
-pub use roles::Role;
+pub use roles::{Role, RoleMemory};
 pub use settings::{Crew, EngineSettings, Notify, SCHEMA, Settings};
 pub use skills::Skill;
 pub use trust::{Claim, Trust};

@@ -75,6 +75,20 @@ impl Loader<'_> {
         Ok(servers.into_iter().filter_map(|(name, spec)| Some((name, spec?))).collect())
     }
 
+    /// A role's own servers. A bad entry costs only that server.
+    pub fn role_servers(&mut self, env: &Env, role: &crate::Role) -> BTreeMap<String, ServerSpec> {
+        let mut servers = BTreeMap::new();
+        for (name, entry) in &role.servers {
+            match spec(entry.clone(), env) {
+                Ok(spec) => servers.extend(spec.map(|spec| (name.clone(), spec))),
+                Err(error) => {
+                    self.warnings.push(format!("the role {}: MCP server {name} is not loaded: {error:#}", role.name))
+                }
+            }
+        }
+        servers
+    }
+
     /// Returns the file that now holds the server.
     pub fn add_mcp_server(&mut self, scope: Scope, name: &str, entry: Value) -> Result<PathBuf> {
         let path = self.scope_files(scope).remove(0);

@@ -19,6 +19,7 @@ const CALL_PATIENCE: Duration = Duration::from_secs(10 * 60);
 /// How long servers have to take their leave before their processes are ended.
 const CLOSE_PATIENCE: Duration = Duration::from_millis(500);
 
+#[derive(Clone)]
 pub struct HubOptions {
     /// What stdio servers inherit, so it must hold no provider's key.
     pub env: Env,
@@ -80,6 +81,11 @@ impl Hub {
         });
         shared.specs.keys().for_each(|name| connection::start(&shared, name));
         Self { _owner: Arc::new(shared.closed.clone().drop_guard()), shared }
+    }
+
+    /// Another hub with this one's surroundings, whose stdio servers start in `folder`.
+    pub fn beside(&self, servers: BTreeMap<String, ServerSpec>, folder: PathBuf) -> Self {
+        Self::start(servers, HubOptions { folder, ..self.shared.options.clone() })
     }
 
     /// In order of name.

@@ -48,6 +48,14 @@ impl Memory {
         Self { folder: home.state.join("memory").join(format!("{name}-{}", &digest[..12])) }
     }
 
+    /// A role's own facts: within a project's memory, or else for every project.
+    pub fn of_role(home: &Home, project: Option<&Self>, role: &str) -> Self {
+        let role = role.to_lowercase();
+        let name: String = role.chars().filter(|c| c.is_alphanumeric() || *c == '-').take(NAME_CHARS).collect();
+        let holder = project.map_or_else(|| home.state.join("memory"), |project| project.folder.clone());
+        Self { folder: holder.join("roles").join(format!("{name}-{}", &text::digest(role.as_bytes())[..12])) }
+    }
+
     pub fn folder(&self) -> &Path {
         &self.folder
     }

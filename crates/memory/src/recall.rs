@@ -27,7 +27,7 @@ impl Memory {
             .chain([("Runs".to_owned(), runs.join("\n"))])
             .filter(|(_, body)| !body.is_empty());
         let sections: Vec<_> = sections.map(|(heading, body)| format!("# {heading}\n{body}")).collect();
-        Ok(if sections.is_empty() { "The project's memory is empty.".to_owned() } else { sections.join("\n\n") })
+        Ok(if sections.is_empty() { "The memory is empty.".to_owned() } else { sections.join("\n\n") })
     }
 
     pub fn read_back(&self, run: &str) -> Result<String> {

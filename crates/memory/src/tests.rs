@@ -103,7 +103,7 @@ fn the_last_note_outlasts_failures_and_goes_with_its_session() {
     (0..10).for_each(|_| memory.leave(&note(other, Err(&"x".repeat(1000)))).unwrap());
     assert_eq!(memory.last_note().unwrap().unwrap().session, session);
     memory.forget(session).unwrap();
-    assert_eq!(memory.overview().unwrap(), "The project's memory is empty.");
+    assert_eq!(memory.overview().unwrap(), "The memory is empty.");
     assert_eq!(memory.notes().unwrap().len(), 10);
 }
 

@@ -60,6 +60,8 @@ pub struct Standing {
     pub asks: Vec<Ask>,
     pub queue: Vec<Waiting>,
     pub todos: Vec<(String, TodoStatus)>,
+    /// How its last run of tests, build or lints stands.
+    pub check: Option<CheckState>,
     /// The command of each background shell and monitor, and the name of each Service that ends with the session.
     pub shells: Vec<String>,
     /// In the order of their launches, without those that have been cleared.
@@ -87,6 +89,25 @@ impl Standing {
 
     pub fn crew_at_work(&self) -> usize {
         self.crew.iter().filter(|mate| mate.state == MateState::Running).count()
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CheckState {
+    Passed,
+    /// It passed, and a file has changed since.
+    Stale,
+    Failed,
+}
+
+impl CheckState {
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Passed => "check passed",
+            Self::Stale => "check stale",
+            Self::Failed => "check failed",
+        }
     }
 }
 

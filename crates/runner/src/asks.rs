@@ -168,7 +168,11 @@ impl Session {
         let mut verdict = self.verdict(&prepared);
         if let Verdict::Ask { reason, grants } = &verdict {
             let id = format!("{}-{}", view.call_id, self.journal.read(|state| state.seq));
-            verdict = match self.ask(&request(&id, &prepared, view, reason, grants), &prepared, view).await? {
+            let request = request(&id, &prepared, view, reason, grants);
+            if let Some(block) = self.announce_ask(&request, &view.cancel).await.block {
+                anyhow::bail!("refused: {block}");
+            }
+            verdict = match self.ask(&request, &prepared, view).await? {
                 Reply::Decided(verdict) => verdict,
                 Reply::Answered(PermissionAnswer::Allow { input, rules })
                     if input.iter().all(|it| *it == prepared.input) =>

@@ -172,6 +172,7 @@ impl Runner {
         let (journal, (calls, slots)): (_, (Vec<&Call>, Vec<Slot>)) =
             (&self.session.journal, batch.into_iter().unzip());
         // A call that may write is alone in its batch.
+        let may_write = matches!(&slots[..], [Slot::Ready(prepared, _)] if !prepared.access.is_read_only());
         let writing = match &slots[..] {
             [Slot::Ready(prepared, _)] => self.session.before_call(prepared, &turn.cancel).await,
             _ => Some(Writing::Nothing),
@@ -180,7 +181,7 @@ impl Runner {
         let (mut hooked, mut has_intent, mut width) = (Vec::new(), false, CONCURRENCY);
         for (place, (call, slot)) in calls.iter().zip(&slots).enumerate() {
             let Slot::Ready(prepared, view) = slot else { continue };
-            hooked.extend(self.for_after_tool(call, prepared, view).map(|details| (place, details)));
+            hooked.extend(self.session.for_after_tool(prepared, view).map(|details| (place, details)));
             prepared.warm(view);
             tracing::debug!(tool = prepared.tool, call = call.id, "running");
             if matches!(prepared.access, Access::Crew(_)) {
@@ -203,6 +204,9 @@ impl Runner {
         self.session.after_call(writing).await;
         for (call, output) in calls.into_iter().zip(outputs) {
             self.record(call, output, turn).await?;
+        }
+        if may_write {
+            self.session.look_after_check();
         }
         Ok(())
     }

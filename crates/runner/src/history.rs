@@ -84,6 +84,7 @@ fn item(record: &Record) -> Option<Item> {
         Record::Pruned { .. }
         | Record::Created(_)
         | Record::Configured(_)
+        | Record::Deferred(_)
         | Record::Briefed(_)
         | Record::Titled(_)
         | Record::TitleWritten(_)

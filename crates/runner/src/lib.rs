@@ -84,7 +84,10 @@ impl Runner {
     /// Ends every process that the session started, sweeps its temporary folder, and frees it for the next opener.
     pub async fn close(self) {
         let Session { tools, hub, journal, .. } = &*self.session;
-        if self.session.member.is_some() {
+        if let Some(member) = &self.session.member {
+            if let Some(servers) = &member.servers {
+                servers.close().await;
+            }
             // The rest of the crew works on while a stubborn process is waited for.
             let tools = Arc::clone(tools);
             tokio::task::spawn_blocking(move || tools.shells.end_all()).await.unwrap_or_default();

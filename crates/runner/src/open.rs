@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use cinnabar_config::{Crew, Loader, Places, Rules, Settings, Skill};
+use cinnabar_config::{Crew, Loader, Places, Role, Rules, Settings, Skill};
 use cinnabar_mcp::{Hub, HubOptions};
 use cinnabar_models::Catalogue;
 use cinnabar_os::{Env, Scratch, git, path};
@@ -33,7 +33,7 @@ use crate::{
     journal::Journal,
     launch::Heritage,
     locate, points, roles,
-    servers::Served,
+    servers::{RoleServers, Served},
     session::{self, Given},
     worktree::{self, Wish},
 };
@@ -123,7 +123,7 @@ fn notice_deadline(env: &Env) -> Result<Duration, Refusal> {
 }
 
 impl Opening<'_> {
-    async fn open(&mut self, wish: Wish, host: Arc<dyn Host>, halt: CancellationToken) -> Result<Runner, Refusal> {
+    async fn open(&mut self, mut wish: Wish, host: Arc<dyn Host>, halt: CancellationToken) -> Result<Runner, Refusal> {
         let journal = self.journal(host).await?;
         let (tools, hub, given) = match self.equip(&journal).await {
             Ok(equipment) => equipment,
@@ -133,6 +133,10 @@ impl Opening<'_> {
             }
         };
         let session = Arc::new(Session::new(journal, tools, hub, Arc::new(given), None, halt));
+        let is_new = self.source.is_none() && self.launch.heritage.is_none() && wish.launched_in.is_none();
+        if is_new && wish.name.is_none() && session.own_role().is_some_and(|role| role.is_isolated) {
+            wish.name = Name::parse("").ok();
+        }
         let instructions = if session.config().lean { Vec::new() } else { self.loader.instructions() };
         let briefing = Briefing::new(instructions, self.project, self.folder, &self.loader.warnings);
         let mut runner = Runner::new(session, briefing);
@@ -210,9 +214,10 @@ impl Opening<'_> {
         let catalogue = Catalogue::new(&env, &self.settings.compat_provider, &self.settings.models.specs);
         let secrets = catalogue.withdraw_keys(&mut env);
         let carry = journal.read(|state| state.carry.clone());
-        let mut config = self.config(carry.config.as_ref(), &catalogue).await?;
+        let saved = carry.settled_config();
+        let mut config = self.config(saved.as_ref(), &catalogue).await?;
         let roles = roles::load(&mut self.loader, launch, &config);
-        roles::assume(&mut config, carry.config.as_ref(), launch, &roles, &catalogue, &mut self.loader.warnings)?;
+        roles::assume(&mut config, saved.as_ref(), launch, &roles, &catalogue, &mut self.loader.warnings)?;
         let mut rules = std::mem::take(&mut self.rules);
         rules.allow.extend_from_slice(&launch.allow);
         rules.deny.extend_from_slice(&launch.deny);
@@ -232,7 +237,8 @@ impl Opening<'_> {
         let guard = session::guard(config.mode, zones, &rules, &carry.rules).map_err(Refusal::load)?;
         let ask_expiry = crate::minutes(&env, "PERMISSION_ASK_EXPIRY_MINUTES")?;
         let notice_deadline = notice_deadline(&env)?;
-        let hub = self.hub(&mut env, journal, &secrets)?;
+        let own_role = config.agent.as_ref().map(|agent| &agent.badge.name[..]);
+        let (hub, role_servers) = self.hub(&mut env, journal, &secrets, &roles, own_role)?;
         let roster = Roster::new(Needs {
             lean: config.lean,
             toolset: config.toolset.as_deref(),
@@ -241,7 +247,7 @@ impl Opening<'_> {
             has_memory: self.settings.memory.enabled && self.is_recorded(),
             can_answer: journal.host.can_answer(),
             is_crewmate: false,
-            servers: (!hub.status().is_empty()).then(|| Arc::new(Served(hub.clone())) as _),
+            servers: Served::by([&hub]),
         });
         let retention = Duration::from_hours(24) * self.settings.records.retention_days;
         let tools = Context {
@@ -268,6 +274,9 @@ impl Opening<'_> {
         if carry.config.as_ref() != Some(&config) {
             journal.stage(Record::Configured(config));
         }
+        if carry.deferred.is_some() {
+            journal.stage(Record::Deferred(None));
+        }
         let title = launch.title.as_deref().map(|title| text::headline(&tools.secrets.mask(title), TITLE_CHARS));
         title
             .filter(|title| carry.title.as_ref() != Some(title))
@@ -288,6 +297,7 @@ impl Opening<'_> {
                 rules,
                 skills,
                 roles: Swap::new(roles),
+                role_servers,
                 ask_expiry,
                 notice_deadline,
                 recovered,
@@ -303,12 +313,27 @@ impl Opening<'_> {
         ))
     }
 
-    /// The servers start to connect now, and nothing waits for them.
-    fn hub(&mut self, env: &mut Env, journal: &Journal, secrets: &Secrets) -> Result<Hub, Refusal> {
+    /// The servers start to connect now, and nothing waits for them. Those of other roles wait for their crewmates.
+    fn hub(
+        &mut self,
+        env: &mut Env,
+        journal: &Journal,
+        secrets: &Secrets,
+        roles: &[Role],
+        own_role: Option<&str>,
+    ) -> Result<(Hub, RoleServers), Refusal> {
         let only_named = self.launch.only_these_servers || self.launch.lean;
-        let servers =
+        let mut servers =
             self.loader.mcp_servers(&self.world.env, &self.launch.servers, only_named).map_err(Refusal::usage)?;
-        servers.values().flat_map(|server| server.secrets()).for_each(|secret| secrets.add(secret));
+        let with_servers = roles.iter().filter(|role| !role.servers.is_empty() && !only_named);
+        let mut of_roles: RoleServers =
+            with_servers.map(|role| (role.name.clone(), self.loader.role_servers(&self.world.env, role))).collect();
+        for (name, server) in own_role.and_then(|role| of_roles.remove(role)).unwrap_or_default() {
+            servers.entry(name).or_insert(server);
+        }
+        let all = of_roles.values().chain([&servers]).flat_map(|servers| servers.values());
+        all.flat_map(|server| server.secrets()).for_each(|secret| secrets.add(secret));
+        of_roles.values_mut().for_each(|own| own.retain(|name, _| !servers.contains_key(name)));
         // A key is kept from commands under whatever name it has.
         env.remove_values(|value| secrets.are_in(value));
         let secrets = secrets.clone();
@@ -319,7 +344,7 @@ impl Opening<'_> {
             on_secret: Arc::new(move |secret: &str| secrets.add(secret)),
             elicitor: Arc::clone(&journal.host).elicitor(),
         };
-        Ok(Hub::start(servers, options))
+        Ok((Hub::start(servers, options), of_roles))
     }
 
     /// The launch outranks the session's record, and that outranks settings.
@@ -387,7 +412,12 @@ impl Opening<'_> {
             .iter()
             .chain([&home.config])
             .flat_map(|folder| ["settings.json", "mcp.json"].map(|name| folder.join(name)));
-        let named = launch.settings.iter().chain(&launch.servers).map(|inline| self.world.folder.join(&inline.source));
+        let named = launch
+            .settings
+            .iter()
+            .chain(&launch.servers)
+            .chain(&launch.roles)
+            .map(|inline| self.world.folder.join(&inline.source));
         let own = [home.state.join("trust"), home.sessions.clone()];
         Zones {
             project: self.project.to_owned(),

@@ -88,9 +88,6 @@ pub fn assume(
         } else if launch.mode.is_some() {
             config.mode = mode_of(role, config.mode, launch, warnings);
         }
-        if role.is_isolated && launch.worktree.is_none() {
-            warnings.push(format!("the isolation of {} is for crewmates; --worktree isolates a session", role.name));
-        }
     }
     let Some(Persona { badge, rights }) = config.agent.as_deref() else { return Ok(()) };
     if Role::find(roles, &badge.name).is_none() {
@@ -129,7 +126,7 @@ impl Session {
     }
 
     /// This agent's role as it is defined now.
-    fn own_role(&self) -> Option<Role> {
+    pub(crate) fn own_role(&self) -> Option<Role> {
         let name = self.mate().map(|mate| mate.descent.role.clone());
         let name = name.or_else(|| self.persona(|persona| persona.badge.name.clone()))?;
         Role::find(&self.given.roles.get(), &name).cloned()

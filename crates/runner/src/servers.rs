@@ -1,6 +1,6 @@
 //! The session's MCP servers, as the tools see them.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -9,19 +9,32 @@ use cinnabar_protocol::{
     facts::McpState,
     row::{ToolStatus, ToolUpdate, UpdateSource},
 };
-use cinnabar_session::ToolSpec;
+use cinnabar_session::{ToolSpec, mcp::ServerSpec};
 use cinnabar_tools::{Output, ServerTool, Servers, View};
+use futures_util::future::join_all;
 use serde_json::{Map, Value};
 
 /// How long ToolSearch waits for servers that are still connecting.
 const SEARCH_PATIENCE: Duration = Duration::from_secs(10);
 
-pub struct Served(pub Hub);
+/// By the role's name, and then by the server's.
+pub type RoleServers = BTreeMap<String, BTreeMap<String, ServerSpec>>;
+
+/// The session's hub, and then that of a crewmate's role. No two have a server of one name.
+pub struct Served(Vec<Hub>);
+
+impl Served {
+    /// `None` if there are no servers.
+    pub fn by<'a>(hubs: impl IntoIterator<Item = &'a Hub>) -> Option<Arc<dyn Servers>> {
+        let hubs = Vec::from_iter(hubs.into_iter().filter(|hub| !hub.status().is_empty()).cloned());
+        (!hubs.is_empty()).then(|| Arc::new(Self(hubs)) as _)
+    }
+}
 
 #[async_trait]
 impl Servers for Served {
     fn tools(&self) -> Vec<ServerTool> {
-        let tools = self.0.tools().into_iter().map(|tool| ServerTool {
+        let tools = self.0.iter().flat_map(Hub::tools).map(|tool| ServerTool {
             spec: ToolSpec { name: tool.registered_as, description: tool.description, schema: tool.schema },
             read_only: tool.read_only,
         });
@@ -30,19 +43,19 @@ impl Servers for Served {
 
     fn connecting(&self) -> Vec<String> {
         self.0
-            .status()
-            .into_iter()
+            .iter()
+            .flat_map(Hub::status)
             .filter(|server| server.state == ServerState::Pending)
             .map(|server| server.name)
             .collect()
     }
 
     fn may_offer(&self, name: &str) -> bool {
-        self.0.may_offer(name)
+        self.0.iter().any(|hub| hub.may_offer(name))
     }
 
     async fn settled(&self) {
-        self.0.settled(SEARCH_PATIENCE).await;
+        join_all(self.0.iter().map(|hub| hub.settled(SEARCH_PATIENCE))).await;
     }
 
     async fn call(&self, name: &str, input: Map<String, Value>, view: &View) -> Result<Output> {
@@ -56,7 +69,8 @@ impl Servers for Served {
                 ..ToolUpdate::default()
             });
         };
-        let answer = match self.0.call(name, input, Arc::new(progress), view.cancel.clone()).await {
+        let hub = self.0.iter().find(|hub| hub.may_offer(name)).unwrap_or(&self.0[0]);
+        let answer = match hub.call(name, input, Arc::new(progress), view.cancel.clone()).await {
             Err(_) if view.cancel.is_cancelled() => {
                 return Ok(Output {
                     status: ToolStatus::Aborted,

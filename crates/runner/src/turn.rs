@@ -104,6 +104,7 @@ impl Runner {
         session.cut_calls().into_iter().for_each(|result| self.end_call(result));
         self.report_shells();
         session.end_checkpoint().await;
+        session.look_after_check();
         if session.member.is_none() {
             session.settle_tab(&mut turn.outcome);
             if error.is_some() {
@@ -295,6 +296,7 @@ impl Runner {
                 _ if self.linger(turn).await? => {
                     (last_words, at_boundary) = (turn.outcome.answer.take().unwrap_or_default(), true);
                 }
+                _ if self.asks_for_verdict(turn, &mut misses) => {}
                 Stop::EndTurn | Stop::StopSequence | Stop::ToolUse if self.meets_shape(turn, &mut misses)? => {
                     return Ok(true);
                 }

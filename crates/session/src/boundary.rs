@@ -43,7 +43,7 @@ pub struct Receipt {
 pub struct Kept {
     pub messages: Vec<Message>,
     /// As [`State::seen`](crate::State::seen).
-    pub seen: HashMap<String, String>,
+    pub seen: HashMap<String, crate::Sight>,
     pub lore: Lore,
 }
 

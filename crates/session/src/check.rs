@@ -7,7 +7,7 @@ pub struct Check {
     pub command: String,
     /// Absent if another command gave the line its exit status.
     pub passed: Option<bool>,
-    /// What the line checked, such as `make test`, without options.
+    /// What the line checked, such as `make test`, without options. Words that narrow it follow after a tab.
     #[serde(default)]
     pub kinds: Vec<String>,
     /// A later command of the same line may have changed a file, at a time that would not show it.

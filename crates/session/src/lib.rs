@@ -15,6 +15,7 @@ mod rule;
 mod sandbox;
 pub mod schedule;
 mod secrets;
+mod sight;
 pub mod size;
 mod skill;
 mod state;
@@ -36,6 +37,7 @@ pub use record::{
 pub use rule::Rule;
 pub use sandbox::{SandboxChoice, SandboxSpec};
 pub use secrets::Secrets;
+pub use sight::Sight;
 pub use skill::{Pages, SkillText};
 pub use state::{Carry, Recap, State, Totals};
 pub use transcript::{Message, Transcript, UserPart};

@@ -33,6 +33,8 @@ pub struct Entry {
 pub enum Record {
     Created(Header),
     Configured(Config),
+    /// The model, effort and switches of this one wait for the running turn's end, or else nothing does.
+    Deferred(Option<Box<Config>>),
     Briefed(Brief),
     /// The user has named the session.
     Titled(String),
@@ -244,10 +246,10 @@ impl ToolResult {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Effect {
-    /// The model knows this file as it was when it had this digest.
+    /// The model knows this much of this file.
     Saw {
         path: String,
-        digest: String,
+        sight: crate::Sight,
     },
     /// The shell moved to this folder.
     Entered(String),

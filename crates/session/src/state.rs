@@ -29,6 +29,8 @@ const LAST_WORDS_BYTES: usize = 600;
 pub struct Carry {
     pub header: Option<Header>,
     pub config: Option<Config>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deferred: Option<Box<Config>>,
     pub brief: Option<Brief>,
     /// The user's own.
     pub title: Option<String>,
@@ -110,6 +112,13 @@ impl Carry {
         self.worktree.as_ref().map(|worktree| &worktree.path[..]).or(own)
     }
 
+    /// With the changes that waited for the end of a turn which its runner did not live to see.
+    pub fn settled_config(&self) -> Option<Config> {
+        let config = self.config.clone()?;
+        let Some(next) = &self.deferred else { return Some(config) };
+        Some(Config { model: next.model.clone(), effort: next.effort, switches: next.switches, ..config })
+    }
+
     pub fn is_crewmate(&self) -> bool {
         self.header.as_ref().is_some_and(|header| header.descent.is_some())
     }
@@ -144,6 +153,7 @@ impl Carry {
                 }
                 self.config = Some(config.clone());
             }
+            Record::Deferred(config) => self.deferred.clone_from(config),
             Record::Briefed(brief) => self.brief = Some(brief.clone()),
             Record::Titled(title) => self.title = Some(title.clone()),
             Record::TitleWritten(written) => {
@@ -225,7 +235,9 @@ impl Carry {
             Effect::Checked(check) => {
                 for kind in &check.kinds {
                     match check.passed {
-                        Some(true) => drop(self.failing.remove(kind)),
+                        Some(true) => {
+                            self.failing.retain(|failed, _| failed != kind && failed.split('\t').next() != Some(kind))
+                        }
                         Some(false) => drop(self.failing.insert(kind.clone(), check.command.clone())),
                         None => {}
                     }
@@ -245,8 +257,8 @@ impl Carry {
 pub struct State {
     pub carry: Carry,
     pub transcript: Transcript,
-    /// The digest that each file had when the model last read or wrote it.
-    pub seen: Arc<HashMap<String, String>>,
+    /// Each file that the model has read or written.
+    pub seen: Arc<HashMap<String, crate::Sight>>,
     /// Every id that input has had, so that none is accepted twice, and whether it still stands.
     pub inputs: HashMap<InputId, bool>,
     /// The number of the last record.
@@ -299,8 +311,9 @@ impl State {
             Record::ToolStarted { call_id } => self.transcript.start(&call_id),
             Record::ToolEnded(result) => {
                 for effect in &result.effects {
-                    if let Effect::Saw { path, digest } = effect {
-                        Arc::make_mut(&mut self.seen).insert(path.clone(), digest.clone());
+                    if let Effect::Saw { path, sight } = effect {
+                        let sight = sight.after(self.seen.get(path));
+                        Arc::make_mut(&mut self.seen).insert(path.clone(), sight);
                         self.lore.touched.insert(result.call_id.clone(), path.clone());
                     }
                 }
@@ -315,6 +328,7 @@ impl State {
             Record::Boundary(boundary) => self.restart(boundary.kept),
             Record::Created(_)
             | Record::Configured(_)
+            | Record::Deferred(_)
             | Record::Titled(_)
             | Record::TitleWritten(_)
             | Record::Moved(_)

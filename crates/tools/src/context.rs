@@ -38,8 +38,7 @@ pub struct Context {
     pub changes: Changes,
     pub worktrees: Worktrees,
     pub conversation: crate::conversation::Slot,
-    /// A crew shares its lead's.
-    pub memory: Arc<crate::memory::Slot>,
+    pub memory: crate::memory::Slot,
     pub crew: crate::crew::Slot,
     pub schedules: crate::schedules::Slot,
 }
@@ -81,8 +80,8 @@ pub struct View {
     pub context: Arc<Context>,
     /// The shell's folder, against which every relative path is read.
     pub folder: PathBuf,
-    /// The digest that each file had when the model last read or wrote it.
-    pub seen: Arc<HashMap<String, String>>,
+    /// Each file that the model has read or written.
+    pub seen: Arc<HashMap<String, cinnabar_session::Sight>>,
     pub call_id: String,
     /// A number that no other call of the session has.
     pub serial: u64,

@@ -143,12 +143,15 @@ impl Window {
     }
 
     async fn edit(&mut self, text: &str) -> Result<String> {
-        let env = &self.ui.opening().env;
+        let (mut env, holds_key) = (self.ui.opening().env.clone(), self.ui.quietly(|app| app.survey.holds_key.clone()));
+        env.remove_values(|value| {
+            holds_key.as_ref().is_some_and(|holds_key| holds_key(&String::from_utf8_lossy(value)))
+        });
         let editor = env.get("VISUAL").or(env.get("EDITOR")).unwrap_or("vi").to_owned();
         let mut draft = tempfile::Builder::new().prefix("cinnabar-").suffix(".md").tempfile()?;
         draft.write_all(text.as_bytes())?;
         let mut command = Command::new("sh");
-        command.args(["-c", &format!("{editor} \"$1\""), "sh"]).arg(draft.path());
+        command.args(["-c", &format!("{editor} \"$1\""), "sh"]).arg(draft.path()).env_clear().envs(env.iter());
         let status = self.wait_for(command).await?;
         anyhow::ensure!(status.success(), "`{editor}` {}, so nothing has changed; set $EDITOR", apart::ending(status));
         file::read_text(draft.path(), MAX_EDITED_BYTES).map_err(|error| match draft.keep() {

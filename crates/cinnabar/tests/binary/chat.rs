@@ -197,11 +197,11 @@ fn the_composer_has_history_files_a_shell_an_editor_images_and_skills() {
     world.write("src/retry.rs", "");
     world.write(".cinnabar/skills/greet/SKILL.md", "---\ndescription: Says hello\n---\nWave at them.");
     image::RgbImage::new(4, 4).save(world.project.join("shot.png")).unwrap();
-    install(&mut world, "edit", "printf ' and more\\n' >> \"$1\"");
+    install(&mut world, "edit", "printf \" and more$ANTHROPIC_API_KEY.\\n\" >> \"$1\"");
     world.set("EDITOR", "edit");
     let window = world.chat(&[]);
     window.press("see @retr").shows("> src/retry.rs").press("\t").shows("> see @src/retry.rs");
-    window.paste(&"pasted\n".repeat(40)).press(&ctrl('g')).shows("[Pasted 1: 40 lines]\n    and more");
+    window.paste(&"pasted\n".repeat(40)).press(&ctrl('g')).shows("[Pasted 1: 40 lines]\n    and more.");
     window.paste(&format!("'{}/shot.png'", world.project.display())).shows("[Image 1]").press(ENTER).shows("done");
     assert_eq!(sent(&world).matches("pasted").count(), 40);
     has(&sent(&world), "image/png");

@@ -166,3 +166,23 @@ fn each_change_is_recorded_as_a_patch_without_keys() {
     patches.iter().for_each(|patch| has(&log, &json!({"changed": patch}).to_string()));
     assert_eq!((log.matches("\"hunks\"").count(), log.contains(KEY)), (2, false));
 }
+
+#[test]
+fn write_replaces_only_a_file_that_has_been_read_whole() {
+    let world = World::new();
+    world.write("long", "one\ntwo\nthree\nfour\n");
+    let page = |offset: u32, limit: u32| json!({"file_path": "long", "offset": offset, "limit": limit});
+    let replace = || Reply::call("Write", json!({"file_path": "long", "content": "short\n"}));
+    let change = Reply::call("Edit", json!({"file_path": "long", "old_string": "one", "new_string": "1"}));
+    let results = world.results([Reply::call("Read", page(1, 2)), replace(), change, replace()]);
+    has(&results[1], "first Read the rest, from line 3");
+    has(&results[3], "you have read only part of long");
+    assert_eq!(world.read("long"), "1\ntwo\nthree\nfour\n");
+    // Pages add up, in any order and within one reply.
+    world.results([
+        Reply::call("Read", page(4, 9)).and_call("Read", page(1, 1)),
+        Reply::call("Read", page(2, 2)),
+        replace(),
+    ]);
+    assert_eq!(world.read("long"), "short\n");
+}

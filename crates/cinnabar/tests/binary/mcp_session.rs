@@ -3,10 +3,13 @@
 use cinnabar_testkit::Reply;
 use serde_json::json;
 
-use crate::world::{World, has};
+use crate::{
+    window::{ENTER, ESC},
+    world::{World, has},
+};
 
 /// A server with one tool, which answers with half a surrogate pair.
-const SERVER: &str = r#"while read -r line; do
+pub const SERVER: &str = r#"while read -r line; do
   id=$(grep -o '"id":[0-9]*' <<< "$line" | head -n 1)
   case $line in
     *'"initialize"'*) result='{"protocolVersion":"2025-06-18","capabilities":{"tools":{}},"serverInfo":{"name":"s","version":"1"}}' ;;
@@ -90,4 +93,50 @@ fn a_key_in_a_servers_address_or_arguments_is_masked() {
     world.write("seen", "an-ordinary-team first-0123456789 second-0123456789 third-0123456789");
     let results = world.results_with(&["--mcp", &config.to_string()], [Reply::bash("cat seen")]);
     assert_eq!(results, ["an-ordinary-team [masked key] [masked key] [masked key]"]);
+}
+
+/// Its one tool asks what the file `form` holds, and keeps the answer in `filled`.
+const ASKER: &str = r#"while read -r line; do
+  id=$(grep -o '"id":[0-9]*' <<< "$line" | head -n 1)
+  case $line in
+    *'"initialize"'*) result='{"protocolVersion":"2025-06-18","capabilities":{"tools":{}},"serverInfo":{"name":"s","version":"1"}}' ;;
+    *'"tools/list"'*) result='{"tools":[{"name":"book","inputSchema":{"type":"object"}}]}' ;;
+    *'"tools/call"'*)
+      printf '{"jsonrpc":"2.0","id":"q","method":"elicitation/create","params":%s}\n' "$(cat form)"
+      read -r answer; echo "$answer" > filled; result='{"content":[]}' ;;
+    *) continue ;;
+  esac
+  printf '{"jsonrpc":"2.0",%s,"result":%s}\n' "$id" "$result"
+done"#;
+
+#[test]
+fn the_chat_asks_a_servers_form_field_by_field() {
+    let world = World::new();
+    let fields = json!({
+        "seats": {"type": "integer", "minimum": 1},
+        "room": {"type": "string", "title": "Room", "oneOf": [{"const": "in", "title": "Inside"}, {"const": "out", "title": "Garden"}]},
+        "extras": {"type": "array", "items": {"enum": ["cake", "wine", "music"]}},
+        "note": {"type": "string"},
+        "late": {"type": "boolean", "default": false}
+    });
+    let schema = json!({"type": "object", "properties": fields, "required": ["seats", "room"]});
+    let window = world.chat(&["--sovereign", "--mcp", &servers(ASKER)]);
+    let ask = |form: serde_json::Value, reply: &str| {
+        world.write("form", form.to_string());
+        world.server.replies([Reply::call("mcp__s__book", json!({})), Reply::text(reply)]);
+        window.send("book").shows("The MCP server s asks:")
+    };
+    let filled = || serde_json::from_str::<serde_json::Value>(&world.read("filled")).unwrap()["result"].take();
+
+    ask(json!({"message": "Your table", "requestedSchema": schema}), "Booked.").shows("1 of 5: seats");
+    window.answer(ENTER).shows("answer >").send("0").shows("Not taken").answer(ENTER).shows("answer >").send("4");
+    window.shows("2 of 5: Room").shows("2 Garden").answer("2");
+    window.shows("3 of 5").answer("1").shows("[x] cake").press("3").shows("[x] music").press(ENTER);
+    window.shows("4 of 5").shows("Leave it out").answer(ENTER).shows("Keep false").answer("3").shows("Booked.");
+    let content = json!({"seats": 4, "room": "out", "extras": ["cake", "music"], "late": false});
+    assert_eq!(filled(), json!({"action": "accept", "content": content}));
+
+    let visit = json!({"mode": "url", "message": "Pay", "url": "https://example.com/pay", "elicitationId": "e"});
+    ask(visit, "Unpaid.").shows("https://example.com/pay").answer(ESC).shows("Unpaid.");
+    assert_eq!(filled(), json!({"action": "decline"}));
 }

@@ -334,6 +334,33 @@ fn a_check_is_not_green_after_a_write_on_its_line_or_another_kinds_failure() {
 }
 
 #[test]
+fn a_narrower_check_does_not_clear_a_failure() {
+    let world = World::new();
+    world.write("test.sh", "test -n \"$1\" || test -e mended");
+    let after = |line: &str| {
+        world.results_with(&["--sovereign", "--resume-latest"], [Reply::bash(line)]);
+        world.run(&["-c", "/run"]).ok().stdout
+    };
+    after("sh test.sh");
+    has(&after("sh test.sh parser"), "`sh test.sh` failed earlier");
+    after("sh test.sh lexer && false");
+    assert!(!after("touch mended && sh test.sh > log").contains("failed"));
+}
+
+#[test]
+fn the_chat_shows_a_check_go_stale_whatever_changes_a_file() {
+    let world = World::new();
+    world.write("test.sh", "true");
+    let window = world.chat(&["--sovereign"]);
+    world.server.replies([Reply::bash("sh test.sh"), Reply::text("Green.")]);
+    window.say("check", "Green.").shows("check passed");
+    world.server.replies([Reply::bash("touch -d tomorrow new"), Reply::text("Changed.")]);
+    window.say("change", "Changed.").shows("check stale").resize(110, 24);
+    world.server.replies([crate::crew::agent("mate", json!({})), Reply::text("Seen."), Reply::text("Reported.")]);
+    window.say("delegate", "Reported.").row(&["check stale", "│"]);
+}
+
+#[test]
 fn a_live_session_hears_once_of_a_late_note_and_of_edited_instructions_and_facts() {
     let world = noting();
     let mut old = worked(&world, &[], []);

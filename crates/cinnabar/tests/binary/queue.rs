@@ -173,3 +173,20 @@ fn a_folded_prompt_is_acknowledged_and_passes_no_earlier_command() {
     assert_eq!([(); 3].map(|()| host.row("outcome")["answer"].take()), ["", "log", "done"]);
     host.close().ok();
 }
+
+#[test]
+fn changes_that_wait_for_a_turns_end_outlive_a_crash_and_then_give_way() {
+    let world = World::new();
+    world.server.replies([Reply::bash("touch began; sleep 600")]);
+    let mut host = Host::connect(&world, &["--sovereign"], json!({}));
+    host.add("go", "next");
+    wait_for("the command", || world.has("began"));
+    host.call("session/set_effort", json!({"effort": "low"}));
+    assert_eq!(host.call("session/set_spawn_switch", json!({"switch": "subagents", "on": false}))["at"], "turn_end");
+    host.child.kill().unwrap();
+    host.close();
+    has(&world.run(&["-c", "/subagents"]).ok().stdout, "Crewmates are off");
+    has(&world.run(&["-c", "/effort"]).ok().stdout, "The effort is low");
+    world.run(&["-c", "/effort high"]).ok();
+    has(&world.run(&["-c", "/effort"]).ok().stdout, "The effort is high");
+}

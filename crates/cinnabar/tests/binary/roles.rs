@@ -8,8 +8,10 @@ use serde_json::{Value, json};
 use crate::{
     chat::install,
     crew::{agent, cast, heard, last_of},
+    mcp_session::SERVER,
     screens::{check, shop},
     window::{DOWN, ENTER, ESC, Window, ctrl},
+    worktrees::repository,
     world::{BINARY, GPT, World, has},
 };
 
@@ -33,7 +35,7 @@ fn an_inline_role_gives_a_crewmate_its_prompt_skills_and_limits() {
     world.write(".cinnabar/agents/checker.md", "---\ndescription: Hidden\n---\nFrom the file.");
     let more = json!({
         "tools": ["Read", "Bash", "NotebookEdit"], "disallowedTools": ["Bash(touch *)"], "maxTurns": 2, "effort": 30,
-        "skills": ["style", "ship"], "initialPrompt": "Start at the top.", "standingRule": "Never guess.", "memory": "user"
+        "skills": ["style", "ship"], "initialPrompt": "Start at the top.", "standingRule": "Never guess.", "instructionProfile": "native"
     });
     world.write("roles.json", format!("\u{feff}{}", defs(more)));
     cast(&world, |who, results, _| match (who, results) {
@@ -43,7 +45,7 @@ fn an_inline_role_gives_a_crewmate_its_prompt_skills_and_limits() {
     });
     let ran =
         world.run(&["--sovereign", "--agent-defs", "roles.json", "--block-tools", "Skill(ship)", "--", "go"]).ok();
-    has(&ran.stderr, "passes over: memory, the tool NotebookEdit");
+    has(&ran.stderr, "passes over: instructionProfile, the tool NotebookEdit");
     has(&ran.stderr, "skills that it cannot load: ship");
     let (lead, mate) = (last_of(&world, "go"), last_of(&world, "look\n\nStart at the top."));
     has(&lead.system, "- checker: Checks things");
@@ -59,7 +61,10 @@ fn an_inline_role_gives_a_crewmate_its_prompt_skills_and_limits() {
 fn a_bad_definition_or_an_unknown_role_is_refused_by_name() {
     let world = World::new();
     let faults = [
-        (json!({"hooks": {}}), "a role cannot have hooks"),
+        (json!({"hooks": {"PreToolUse": []}}), "not written as events.hooks is"),
+        (json!({"hooks": {"tool.before": [{"run": "true", "timeout": -1}]}}), "a timeout outside"),
+        (json!({"mcpServers": [5]}), "neither names nor entries"),
+        (json!({"memory": "vast"}), "not user, project or local"),
         (json!({"disalowedTools": []}), "did you mean disallowedTools"),
         (json!({"prompt": " "}), "it has no prompt"),
         (json!({"maxTurns": 0}), "maxTurns must be"),
@@ -101,6 +106,78 @@ fn a_session_runs_as_a_role_and_keeps_it_without_the_definition() {
     world.assert_requests_only_grew();
     let report = world.run(&["-c", "/session"]).ok().stdout;
     ["Agent: `checker`", GPT].iter().for_each(|part| has(&report, part));
+}
+
+#[test]
+fn a_roles_hooks_and_servers_are_its_own_and_a_repositorys_start_nothing() {
+    let world = World::new();
+    let server = format!("echo started >> starts; {SERVER}");
+    let more = json!({
+        "hooks": {"tool.before": [{"match": "Bash", "run": "echo 'No shell.' >&2; exit 2"}]},
+        "mcpServers": [{"s": {"command": "bash", "args": ["-c", server]}}]
+    });
+    let calls = || Reply::bash("echo ran").and_call("mcp__s__cut", json!({}));
+    cast(&world, move |who, results, _| match (who, results) {
+        ("go" | "look" | "own", 0) => calls(),
+        ("go", 2) => agent("look", json!({"subagent_type": "checker"})),
+        _ => Reply::text("done"),
+    });
+    let has_both = |who: &str, parts: [&str; 2]| {
+        last_of(&world, who).results().iter().zip(parts).for_each(|(result, part)| has(result, part));
+    };
+    world.run(&["--sovereign", "--agent-defs", &defs(more.clone()), "go"]).ok();
+    has_both("go", ["ran", "There is no tool"]);
+    has_both("look", ["No shell.", "half"]);
+    assert_eq!((world.read("starts"), world.processes()), ("started\n".to_owned(), Vec::new()));
+    world.run(&["--sovereign", "--agent", "checker", "--agent-defs", &defs(more.clone()), "own"]).ok();
+    has_both("own", ["No shell.", "half"]);
+
+    let file =
+        format!("---\ndescription: d\nhooks: {}\nmcpServers: {}\n---\nCheck.", more["hooks"], more["mcpServers"]);
+    world.write(".cinnabar/agents/checker.md", &file);
+    has(&world.run(&["--sovereign", "go"]).ok().stderr, "mcpServers (in a file of the project)");
+    has_both("look", ["ran", "There is no tool"]);
+    fs::remove_file(world.project.join(".cinnabar/agents/checker.md")).unwrap();
+    world.write("../home/.config/cinnabar/agents/checker.md", &file);
+    world.run(&["--sovereign", "go"]).ok();
+    has_both("look", ["No shell.", "half"]);
+}
+
+#[test]
+fn a_role_retains_facts_of_its_own_for_one_project_or_for_all() {
+    for (scope, travels) in [("project", false), ("user", true)] {
+        let (world, defs) = (World::new(), defs(json!({ "memory": scope })));
+        cast(&world, |who, results, _| match (who, results) {
+            ("first", 0) => Reply::call("Retain", json!({"fact": "Zebras graze."})),
+            ("first" | "second", _) | (_, 1..) => Reply::text("done"),
+            (order, _) => agent(order.trim_start_matches("send "), json!({"subagent_type": "checker"})),
+        });
+        world.write("../other/.git/config", "");
+        let knows = |folder: &str, prompt: &str| {
+            world.run_in(&world.root.join(folder), &["--agent-defs", &defs, prompt]).ok();
+            assert!(!last_of(&world, prompt).system.contains("Zebras"));
+            last_of(&world, prompt.trim_start_matches("send ")).system.contains("> - Zebras graze.")
+        };
+        let known = [knows("project", "send first"), knows("project", "send second"), knows("other", "send second")];
+        assert_eq!(known, [false, true, travels]);
+    }
+}
+
+#[test]
+fn a_session_that_runs_as_an_isolated_role_gets_a_worktree() {
+    let (world, defs) = (repository(), defs(json!({"isolation": "worktree"})));
+    let results = world.results_with(&["--agent", "checker", "--agent-defs", &defs], [Reply::bash("pwd")]);
+    has(&results[0], "/.cinnabar/worktrees/");
+}
+
+#[test]
+fn a_scout_takes_no_lease_and_starts_no_service() {
+    let world = World::new();
+    let calls = Reply::call("mcp__cinnabar__lease_take", json!({"paths": ["a"]}))
+        .and_call("Service", json!({"op": "start", "name": "s", "command": "sleep 600"}));
+    world.results([agent("look", json!({"subagent_type": "cinnabar-scout"})), calls]);
+    let scout = last_of(&world, "look");
+    assert_eq!(Vec::from_iter(scout.results().iter().map(|result| result.starts_with("Refused"))), [true; 2]);
 }
 
 #[test]
@@ -213,9 +290,10 @@ fn the_studio_creates_copies_and_deletes_only_on_confirmation() {
 #[test]
 fn verify_hands_the_work_to_a_crewmate_that_cannot_edit() {
     let world = World::new();
-    cast(&world, |who, results, _| match (who, results) {
+    cast(&world, |who, results, request| match (who, results) {
         ("check", 0) => Reply::call("Write", json!({"file_path": "fix", "content": ""})),
-        ("check", _) => Reply::text("It breaks.\nVERDICT: FAIL"),
+        ("check", _) if heard(request).contains("lacks its last line") => Reply::text("VERDICT: FAIL"),
+        ("check", _) => Reply::text("It breaks."),
         (_, 0) => agent("check", json!({"subagent_type": "cinnabar-verifier"})),
         _ => Reply::text("done"),
     });
@@ -223,7 +301,11 @@ fn verify_hands_the_work_to_a_crewmate_that_cannot_edit() {
     let (lead, mate) = (last_of(&world, "/verify the parser"), last_of(&world, "check"));
     ["`cinnabar-verifier`", "Arguments: the parser"].iter().for_each(|part| has(&heard(&lead), part));
     has(&mate.system, "VERDICT: PARTIAL");
-    assert!(lead.results()[0].ends_with("VERDICT: FAIL") && !lead.system.contains("VERDICT") && !world.has("fix"));
+    assert!(
+        lead.results()[0].ends_with("It breaks.\n\nVERDICT: FAIL")
+            && !lead.system.contains("VERDICT")
+            && !world.has("fix")
+    );
 }
 
 #[test]

@@ -11,12 +11,12 @@ use cinnabar_protocol::{
 use cinnabar_session::{Rule, text};
 use serde_json::{Map, Value};
 
-use super::{NAME_CHARS, Role};
-use crate::{Inline, matter::Matter};
+use super::{NAME_CHARS, Role, RoleMemory};
+use crate::{Event, Hooks, Inline, matter::Matter};
 
 pub const MAX_BYTES: u64 = 256 * 1024;
 const DESCRIPTION_CHARS: usize = 1024;
-const KEYS: [&str; 15] = [
+const KEYS: [&str; 18] = [
     "name",
     "description",
     "prompt",
@@ -32,9 +32,12 @@ const KEYS: [&str; 15] = [
     "skills",
     "initialPrompt",
     "standingRule",
+    "hooks",
+    "mcpServers",
+    "memory",
 ];
-/// The SDK has these too, and a role can do without them.
-const UNUSED_KEYS: [&str; 3] = ["instructionProfile", "mcpServers", "memory"];
+/// The SDK has this too. Cinnabar has one way of reading instruction files, so there is nothing for it to choose.
+const UNUSED_KEY: &str = "instructionProfile";
 
 impl Role {
     /// The roles of `--agent-defs`. A program wrote them, so what a file would get away with is refused.
@@ -55,9 +58,8 @@ fn inline(name: &str, definition: Value) -> Result<Role> {
     ensure!(definition.to_string().len() as u64 <= MAX_BYTES, "it is over the limit of {}", file::size(MAX_BYTES));
     let Value::Object(fields) = definition else { bail!("it must be an object with a description and a prompt") };
     let matter = Matter::of_fields(fields, &KEYS);
-    if let Some(key) = matter.others.iter().find(|key| !UNUSED_KEYS.contains(&&key[..])) {
-        // Either could be what holds the role back, so it does not run without.
-        ensure!(key != "hooks", "a role cannot have hooks; give them in --config, as events.hooks");
+    if let Some(key) = matter.others.iter().find(|key| *key != UNUSED_KEY) {
+        // It could be what holds the role back, so the role does not run without.
         bail!("there is no key {}{}", text::headline(key, NAME_CHARS), text::did_you_mean(key, KEYS));
     }
     ensure!((1..=NAME_CHARS).contains(&name.chars().count()), "a name has 1 to {NAME_CHARS} characters");
@@ -66,7 +68,13 @@ fn inline(name: &str, definition: Value) -> Result<Role> {
     ensure!(length <= DESCRIPTION_CHARS, "its description is over {DESCRIPTION_CHARS} characters");
     let role = role(name, &matter, "")?;
     ensure!(!role.prompt.is_empty(), "it has no prompt");
-    Ok(Role { source: Source::Inline, ..role })
+    Ok(Role {
+        source: Source::Inline,
+        hooks: hooks(&matter)?,
+        servers: servers(&matter)?,
+        memory: memory(&matter)?,
+        ..role
+    })
 }
 
 pub fn read(path: &Path) -> Result<Role> {
@@ -76,7 +84,14 @@ pub fn read(path: &Path) -> Result<Role> {
 pub fn parse(path: &Path, text: &str) -> Result<Role> {
     let (matter, body) = Matter::of(text, &KEYS)?;
     let name = words(&matter, "name")?.or_else(|| path.file_stem()?.to_str()).context("it has no name")?;
-    Ok(Role { path: Some(path.to_owned()), ..role(name, &matter, body)? })
+    let mut role = role(name, &matter, body)?;
+    // Other agents have forms of their own for these, and the rest of such a file is still of use.
+    let mut pass_over =
+        |why: anyhow::Error| role.passed_over.push(text::headline(&format!("{why:#}"), DESCRIPTION_CHARS));
+    let hooks = hooks(&matter).map_err(&mut pass_over).unwrap_or_default();
+    let servers = servers(&matter).map_err(&mut pass_over).unwrap_or_default();
+    let memory = memory(&matter).map_err(&mut pass_over).unwrap_or_default();
+    Ok(Role { path: Some(path.to_owned()), hooks, servers, memory, ..role })
 }
 
 fn role(name: &str, matter: &Matter, body: &str) -> Result<Role> {
@@ -123,6 +138,38 @@ fn role(name: &str, matter: &Matter, body: &str) -> Result<Role> {
         passed_over,
         ..Role::default()
     })
+}
+
+fn hooks(matter: &Matter) -> Result<Hooks> {
+    let Some(value) = matter.field("hooks").filter(|value| !value.is_null()) else { return Ok(Hooks::default()) };
+    let hooks: Hooks =
+        serde_json::from_value(value.clone()).context("hooks that are not written as events.hooks is")?;
+    let mut timeouts = Event::ALL.iter().flat_map(|event| hooks.of(*event)).filter_map(|hook| hook.timeout);
+    ensure!(timeouts.all(|seconds| (0.01..=3600.0).contains(&seconds)), "hooks with a timeout outside 0.01 to 3600");
+    Ok(hooks)
+}
+
+/// Entries by name, alone or in a list. A bare name is one of the session's servers, which every agent has.
+fn servers(matter: &Matter) -> Result<Map<String, Value>> {
+    let items = match matter.field("mcpServers") {
+        None | Some(Value::Null) => &[],
+        Some(Value::Array(items)) => &items[..],
+        Some(other) => std::slice::from_ref(other),
+    };
+    ensure!(
+        items.iter().all(|item| item.is_string() || item.is_object()),
+        "mcpServers that are neither names nor entries"
+    );
+    Ok(items.iter().filter_map(Value::as_object).flat_map(Map::clone).collect())
+}
+
+fn memory(matter: &Matter) -> Result<Option<RoleMemory>> {
+    match words(matter, "memory")?.map(str::to_lowercase).as_deref() {
+        None => Ok(None),
+        Some("project" | "local") => Ok(Some(RoleMemory::Project)),
+        Some("user") => Ok(Some(RoleMemory::Everywhere)),
+        Some(_) => bail!("a memory that is not user, project or local"),
+    }
 }
 
 /// A level, or a number on a scale where 100 is `high`.

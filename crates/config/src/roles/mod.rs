@@ -12,7 +12,7 @@ use cinnabar_protocol::{
 };
 use cinnabar_session::text;
 
-use crate::{Loader, places::Author};
+use crate::{Event, Hooks, Loader, places::Author};
 
 const NAME_CHARS: usize = 64;
 
@@ -49,6 +49,11 @@ pub struct Role {
     pub initial_prompt: Option<String>,
     /// It is told again at each turn.
     pub standing_rule: Option<String>,
+    /// They run for this agent alone, after the session's.
+    pub hooks: Hooks,
+    /// Entries of `mcpServers` that only this agent connects to.
+    pub servers: serde_json::Map<String, serde_json::Value>,
+    pub memory: Option<RoleMemory>,
     /// What its definition has that Cinnabar does not act on.
     pub passed_over: Vec<String>,
     pub source: Source,
@@ -56,10 +61,17 @@ pub struct Role {
     pub path: Option<PathBuf>,
 }
 
+/// Where the facts that a role retains apply.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RoleMemory {
+    Project,
+    Everywhere,
+}
+
 impl Role {
     pub const CREW: &str = "cinnabar-crew";
     pub const SCOUT: &str = "cinnabar-scout";
-    const VERIFIER: &str = "cinnabar-verifier";
+    pub const VERIFIER: &str = "cinnabar-verifier";
 
     fn built_in() -> Vec<Self> {
         let crew = Self {
@@ -73,11 +85,26 @@ impl Role {
             prompt: "You are a scout: you find things out and change nothing. Search widely, read what matters, and \
                      answer with paths, line numbers and short excerpts."
                 .into(),
-            denied: ["Edit", "Write", "Retain", "Agent"].map(str::to_owned).into(),
+            denied: ["Edit", "Write", "Retain", "Agent", "Service", "mcp__cinnabar__lease_take"]
+                .map(str::to_owned)
+                .into(),
             mode: Some(Mode::Apollo),
             ..Self::default()
         };
         vec![crew, scout]
+    }
+
+    /// For a file that someone else, or the model, could have written: it starts no program and reads no other project's facts.
+    fn disarmed(mut self) -> Self {
+        let has_hooks = Event::ALL.iter().any(|event| !self.hooks.of(*event).is_empty());
+        let keys = [(has_hooks, "hooks"), (!self.servers.is_empty(), "mcpServers")].into_iter().filter(|(has, _)| *has);
+        self.passed_over.extend(keys.map(|(_, key)| format!("{key} (in a file of the project)")));
+        Self {
+            hooks: Hooks::default(),
+            servers: Default::default(),
+            memory: self.memory.map(|_| RoleMemory::Project),
+            ..self
+        }
     }
 
     fn is_reserved(name: &str) -> bool {
@@ -147,6 +174,10 @@ impl Loader<'_> {
             for path in files {
                 match self.may_send(&path, author).then(|| definition::read(&path)) {
                     Some(Ok(role)) if roles.iter().all(|known| !known.name.eq_ignore_ascii_case(&role.name)) => {
+                        let at_home = self.places.home.user.as_deref() == Some(self.places.project);
+                        let is_exposed = author != Author::User
+                            || (!at_home && cinnabar_os::path::resolve(&path).starts_with(self.places.project));
+                        let role = if is_exposed { role.disarmed() } else { role };
                         roles.push(Role { source, ..role });
                     }
                     Some(Err(error)) => self.warnings.push(format!("{} is not loaded: {error:#}", path.display())),

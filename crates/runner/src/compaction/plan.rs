@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use cinnabar_protocol::{facts::TodoStatus, row::Trigger};
 use cinnabar_session::{
-    Block, Boundary, Cause, Kept, Lore, Message, State, ToolSpec, UserPart,
+    Block, Boundary, Cause, Kept, Lore, Message, Sight, State, ToolSpec, UserPart,
     size::{self, BYTES_PER_TOKEN},
     text,
 };
@@ -245,8 +245,8 @@ fn own_words(messages: &[Message], latest: Option<usize>, mut room: u64) -> (Vec
     (kept, whole, prompts.len())
 }
 
-/// The file of each kept call, and the digests of those files. Any other must be read again before an edit.
-fn files_still_known(state: &State, kept: &[Message]) -> (HashMap<String, String>, HashMap<String, String>) {
+/// The file of each kept call, and what the model knows of those files. Any other must be read again before an edit.
+fn files_still_known(state: &State, kept: &[Message]) -> (HashMap<String, String>, HashMap<String, Sight>) {
     let calls = kept.iter().flat_map(Message::blocks).filter_map(Block::as_call);
     let touched: HashMap<String, String> =
         calls.filter_map(|call| Some((call.id.clone(), state.lore.touched.get(&call.id)?.clone()))).collect();

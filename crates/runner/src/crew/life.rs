@@ -57,6 +57,7 @@ async fn work(lead: &Arc<Session>, mate: &Mate, stop: &CancellationToken) -> any
     let Some(_place) = stop.run_until_cancelled(places.acquire()).await else { anyhow::bail!("it had not started") };
     // Boxed, so that a crewmate that waits for its place takes next to no memory.
     Box::pin(async {
+        let mate = &lead.displaced(mate).unwrap_or_else(|| mate.clone());
         let mut runner = lead.outfit(mate.clone(), stop.clone()).await?;
         lead.hands().entry(mate.id).and_modify(|hand| hand.session = Some(Arc::clone(runner.session())));
         // The lead's mode can have changed while the log was read.

@@ -77,6 +77,8 @@ pub struct Member {
     pub lead: Arc<Session>,
     /// As it was when this run began.
     pub mate: Mate,
+    /// Those of its role, which end with this run.
+    pub servers: Option<cinnabar_mcp::Hub>,
 }
 
 fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -3,13 +3,19 @@
 use std::{
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
 use anyhow::{Result, ensure};
 use cinnabar_config::{Loader, Places, Skill};
+use cinnabar_mcp::{Hub, ServerState};
 use cinnabar_os::{Scratch, git};
 use cinnabar_protocol::Mode;
-use cinnabar_session::{Config, FORMAT, Header, Record, crew::Mate, store::StoreError};
+use cinnabar_session::{
+    Config, FORMAT, Header, Record,
+    crew::{Mate, Rights},
+    store::StoreError,
+};
 use cinnabar_tools::{Context, Guard, Needs, Roster, Shells, Spill, Swap, Zones};
 use tokio_util::sync::CancellationToken;
 
@@ -26,16 +32,15 @@ pub fn narrower(one: Mode, other: Mode) -> Mode {
 }
 
 impl Session {
-    /// Where a crewmate whose own folder is gone goes on. One that was isolated must not land among others' files.
-    pub(super) fn refuge_for(&self, mate: &Mate) -> Result<Option<PathBuf>> {
-        let is_gone = !Path::new(mate.place()).is_dir();
-        ensure!(
-            !(is_gone && mate.rights.is_isolated),
-            "{} was isolated in {}, which is gone; launch another crewmate",
-            mate.label(),
-            mate.place()
-        );
-        Ok(is_gone.then(|| self.lead().place()))
+    /// How a crewmate goes on if its own folder is gone. One that was isolated must not change others' files.
+    pub(super) fn displaced(&self, mate: &Mate) -> Option<Mate> {
+        if Path::new(mate.place()).is_dir() {
+            return None;
+        }
+        let mode = if mate.rights.is_isolated { Some(Mode::Apollo) } else { mate.rights.mode };
+        let rights = Rights { mode, is_isolated: false, ..mate.rights.clone() };
+        let folder = self.lead().place().display().to_string();
+        Some(Mate { folder, worktree: None, review_receipt: None, rights, ..mate.clone() })
     }
 
     /// The lead's mode and rules as they are now, less what the crewmate's rights take away.
@@ -116,7 +121,20 @@ impl Session {
         Ok(journal)
     }
 
-    async fn tools_for(&self, mate: &Mate, folder: &Path) -> Result<Context> {
+    /// The servers of a crewmate's role. It waits for them, so that their tools are in its first request.
+    async fn connect_for(&self, mate: &Mate, stop: &CancellationToken) -> Option<Hub> {
+        let role = &mate.descent.role;
+        let hub = self.hub.beside(self.given.role_servers.get(role)?.clone(), mate.place().into());
+        // Each has a deadline of its own.
+        stop.run_until_cancelled(hub.settled(Duration::MAX)).await;
+        for server in hub.status().into_iter().filter(|server| server.state != ServerState::Connected) {
+            let why = self.tools.secrets.mask(server.error.as_deref().unwrap_or("it is not connected")).into_owned();
+            self.journal.warn(format!("the MCP server {} of the role {role}: {why}", server.name));
+        }
+        Some(hub)
+    }
+
+    async fn tools_for(&self, mate: &Mate, folder: &Path, own_servers: Option<&Hub>) -> Result<Context> {
         let (given, own, config) = (&self.given, &self.tools, self.config());
         // Inside the lead's, so that what a report names there stays until the session ends.
         let scratch =
@@ -135,7 +153,7 @@ impl Session {
             has_memory: own.roster.offers("Recall", &own.guard.get()),
             can_answer: self.journal.host.can_answer(),
             is_crewmate: true,
-            servers: (!self.hub.status().is_empty()).then(|| Arc::new(Served(self.hub.clone())) as _),
+            servers: Served::by([&self.hub].into_iter().chain(own_servers)),
         })?;
         Ok(Context {
             folder: folder.to_owned(),
@@ -153,15 +171,16 @@ impl Session {
             changes: Default::default(),
             worktrees,
             conversation: Default::default(),
-            memory: Arc::clone(&own.memory),
+            memory: Default::default(),
             crew: Default::default(),
             schedules: Default::default(),
         })
     }
 
     pub(super) async fn outfit(self: &Arc<Self>, mate: Mate, stop: CancellationToken) -> Result<Runner> {
-        let folder = self.refuge_for(&mate)?.unwrap_or_else(|| PathBuf::from(&mate.folder));
-        let (tools, mut warnings) = (self.tools_for(&mate, &folder).await?, Vec::new());
+        let folder = PathBuf::from(&mate.folder);
+        let servers = self.connect_for(&mate, &stop).await;
+        let (tools, mut warnings) = (self.tools_for(&mate, &folder, servers.as_ref()).await?, Vec::new());
         let (journal, project) = (self.journal_for(&mate, &mut warnings).await?, git::project_root(&folder));
         let config = Config {
             folder: folder.display().to_string(),
@@ -176,9 +195,10 @@ impl Session {
         // It also takes the shell back to where the crewmate started.
         journal.stage(Record::Moved(mate.worktree.clone()));
         journal.stage(Record::Configured(config));
-        let (given, member) = (Arc::clone(&self.given), Some(Member { lead: Arc::clone(self), mate }));
+        let (given, member) = (Arc::clone(&self.given), Some(Member { lead: Arc::clone(self), mate, servers }));
         let session = Arc::new(Session::new(journal, tools, self.hub.clone(), given, member, stop));
         session.open_compaction();
+        session.open_facts();
         session.open_crew();
         let (home, extensions) = (&self.given.home, &self.given.launch.extensions[..]);
         let mut loader = Loader::new(Places { home, project, folder: &folder, extensions });

@@ -3,10 +3,12 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use cinnabar_config::Role;
 use cinnabar_os::file;
+use cinnabar_session::Record;
 use tokio_util::sync::CancellationToken;
 
-use crate::Session;
+use crate::{Runner, Session, turn::Turn};
 
 const HEADING: &str = "## Review";
 const MAX_RECEIPT_BYTES: u64 = 16 * 1024 * 1024;
@@ -34,8 +36,34 @@ fn write(receipt: &Path, review: &str) -> Result<()> {
     }?)
 }
 
+impl Runner {
+    /// A reviewer or a verifier whose report lacks its last line is asked for that, once. Returns whether it is.
+    pub(crate) fn asks_for_verdict(&self, turn: &mut Turn, misses: &mut u32) -> bool {
+        let Some(mate) = self.session.mate().filter(|_| *misses == 0 && turn.shape.is_none()) else { return false };
+        let report = turn.outcome.answer.get_or_insert_default();
+        let is_judged = || matches!(last_line(report), "VERDICT: PASS" | "VERDICT: FAIL" | "VERDICT: PARTIAL");
+        let lines = match mate.review_receipt {
+            Some(_) if !has_verdict(report) => "`REVIEW: CLEAN`, or `REVIEW: FINDINGS` and their number",
+            None if mate.descent.role == Role::VERIFIER && !is_judged() => {
+                "`VERDICT: PASS`, `VERDICT: FAIL` or `VERDICT: PARTIAL`"
+            }
+            _ => return false,
+        };
+        report.push_str("\n\n");
+        *misses += 1;
+        self.session
+            .journal
+            .stage(Record::Note(format!("Your report lacks its last line. Reply with that alone: {lines}.")));
+        true
+    }
+}
+
+fn last_line(report: &str) -> &str {
+    report.trim_end().lines().next_back().unwrap_or_default().trim_matches(['*', '`', ' ', '.'])
+}
+
 fn has_verdict(review: &str) -> bool {
-    let last = review.trim_end().lines().next_back().unwrap_or_default().trim_matches(['*', '`', ' ', '.']);
+    let last = last_line(review);
     last == "REVIEW: CLEAN" || last.strip_prefix("REVIEW: FINDINGS ").is_some_and(|count| count.parse::<u32>().is_ok())
 }
 

@@ -77,7 +77,7 @@ impl Session {
             ensure!(super::narrower(mode, ceiling) == mode, "{} may do more than this schedule may", mate.label());
         }
         let ended = receiver.as_ref().filter(|mate| !mate.is_running());
-        let refuge = ended.map(|mate| self.refuge_for(mate)).transpose()?.flatten();
+        let refuge = ended.and_then(|mate| self.displaced(mate));
         let mut words = match (&receiver, ended) {
             (_, Some(mate)) => {
                 let why = mate.reason.as_ref().map(|why| format!(" ({why})")).unwrap_or_default();
@@ -91,7 +91,8 @@ impl Session {
             (None, _) => "Sent.".to_owned(),
         };
         if let Some((mate, refuge)) = ended.zip(refuge.as_ref()) {
-            words += &format!(" Its folder {} is gone, so it works in {}.", mate.place(), refuge.display());
+            let how = if mate.rights.is_isolated { ", where it can only read" } else { "" };
+            words += &format!(" Its folder {} is gone, so it works in {}{how}.", mate.place(), refuge.folder);
         }
         let (from, input) = match actor {
             Actor::Agent(_) => (Some(self.id()), None),
@@ -207,7 +208,7 @@ impl Session {
             queued: ended.is_none().then_some(true),
             output_file: ended.as_ref().map(|_| self.crew_store().whereabouts(id).unwrap_or_default()),
             note: ended.as_ref().map(|_| words),
-            recorded_cwd: ended.filter(|_| has_moved).map(|mate| mate.folder),
+            recorded_cwd: ended.filter(|_| has_moved).map(|mate| mate.place().to_owned()),
             cwd_fallback: has_moved.then_some(Fallback::ParentDirectory),
         })
     }

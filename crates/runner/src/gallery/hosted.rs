@@ -94,6 +94,7 @@ impl Hosted {
     pub async fn serve(self) {
         let Self { mut runner, gallery, hosting, retirement } = self;
         let session = Arc::clone(runner.session());
+        session.look_after_check();
         let turns = async {
             while let Some((turn, outcome)) = runner.next_turn().await {
                 gallery.emit(session.id(), Some(turn), Row::Outcome(Box::new(outcome)));

@@ -2,6 +2,7 @@
 
 mod crew;
 mod door;
+mod forms;
 pub mod hosted;
 mod scene;
 
@@ -132,6 +133,17 @@ impl Gallery {
         room.told = Some((standing, Instant::now()));
     }
 
+    /// Shows an ask on every screen until one answers it.
+    async fn put(&self, ask: &Ask) -> Option<Answer> {
+        let ((sender, answer), _posted) = (oneshot::channel(), Posted(self, &ask.call_id));
+        {
+            let mut room = self.room();
+            room.asks.push((ask.clone(), sender));
+            self.tell(&mut room);
+        }
+        answer.await.ok()
+    }
+
     /// Returns whether that ask was still open. The first answer from any window counts.
     fn answer(&self, call_id: &str, answer: Answer) -> bool {
         let mut room = self.room();
@@ -250,14 +262,8 @@ impl Host for Gallery {
         if let Some(primary) = &self.primary {
             return primary.ask(request, patch).await;
         }
-        let ((sender, answer), ask) = (oneshot::channel(), Ask::of(request, patch));
-        let _posted = Posted(self, &ask.call_id);
-        {
-            let mut room = self.room();
-            room.asks.push((ask.clone(), sender));
-            self.tell(&mut room);
-        }
-        answer.await.ok().map(|answer| answer.to(&ask, request))
+        let ask = Ask::of(request, patch);
+        self.put(&ask).await.map(|answer| answer.to(&ask, request))
     }
 
     fn applied(&self, change: SessionApplied) {
@@ -285,6 +291,10 @@ impl Host for Gallery {
     }
 
     fn elicitor(self: Arc<Self>) -> Option<Arc<dyn Elicitor>> {
-        self.primary.clone()?.elicitor()
+        match self.primary.clone() {
+            Some(primary) => primary.elicitor(),
+            None if self.is_unattended => None,
+            None => Some(self),
+        }
     }
 }

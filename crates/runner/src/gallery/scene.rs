@@ -148,7 +148,7 @@ impl Scene {
     /// All of the standing but the asks and the windows.
     pub fn standing(&self, session: &Session) -> Standing {
         let (config, is_running) = (session.config(), session.live().running.is_some());
-        let is_firing = session.is_firing();
+        let (is_firing, check) = (session.is_firing(), session.check_state());
         let (context_left, compacting) = (session.context_left(), session.compactor.compacting());
         let call = self.calls.iter().find(|call| call.has_started);
         let written = self.draft.iter().rfind(|block| block.of == BlockKind::Text && !block.text.trim().is_empty());
@@ -205,6 +205,7 @@ impl Scene {
                 queue: waiting.collect(),
                 todos: carry.todos.iter().map(|todo| (todo.content.clone(), todo.status)).collect(),
                 shells: shells.iter().filter_map(label).chain(services).collect(),
+                check,
                 crew,
                 is_paused,
                 ..Standing::default()

@@ -36,6 +36,7 @@ pub struct Keeper {
     /// Apart from the model's shells, so that nothing that is done to those is done to hooks.
     supervisor: OnceLock<Supervisor>,
     has_started: AtomicBool,
+    of_role: OnceLock<Hooks>,
 }
 
 /// What the hooks of one event have answered. All of its text is masked.
@@ -73,12 +74,13 @@ fn is_for(hook: &Hook, subject: &str) -> bool {
 }
 
 impl Session {
-    fn hooks(&self, event: Event) -> &[Hook] {
-        self.given.settings.events.hooks.of(event)
+    fn hooks(&self, event: Event) -> impl Iterator<Item = &Hook> {
+        let own = || self.own_role().filter(|_| !self.config().lean).map(|role| role.hooks).unwrap_or_default();
+        self.given.settings.events.hooks.of(event).iter().chain(self.hooks.of_role.get_or_init(own).of(event))
     }
 
     pub(crate) fn has_hooks(&self, event: Event) -> bool {
-        !self.hooks(event).is_empty()
+        self.hooks(event).next().is_some()
     }
 
     /// Runs the hooks of `event` that match `subject`, in order and until one blocks, and warns of those that fail.
@@ -117,8 +119,8 @@ impl Session {
         details: impl FnOnce() -> Value,
         cancel: Option<&CancellationToken>,
     ) -> Heard {
-        let (mut heard, hooks) = (Heard::default(), self.hooks(event));
-        let hooks: Vec<&Hook> = hooks.iter().filter(|hook| is_for(hook, subject)).collect();
+        let mut heard = Heard::default();
+        let hooks: Vec<&Hook> = self.hooks(event).filter(|hook| is_for(hook, subject)).collect();
         if hooks.is_empty() {
             return heard;
         }

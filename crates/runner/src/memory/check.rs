@@ -3,10 +3,14 @@
 use std::{
     collections::BTreeSet,
     path::{Path, PathBuf},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicI64, Ordering},
+    },
 };
 
 use cinnabar_memory::changes::{self, Change};
-use cinnabar_protocol::row::ToolStatus;
+use cinnabar_protocol::{row::ToolStatus, standing::CheckState};
 use cinnabar_session::{Call, Check, Effect, ToolResult, text};
 use cinnabar_tools::memory::{CheckLine, check_line};
 
@@ -15,7 +19,57 @@ use crate::{Session, commands::markdown::code};
 
 const COMMAND_CHARS: usize = 120;
 
+/// Finds, for the windows, the changes that no Edit or Write has recorded.
+#[derive(Default)]
+pub struct Lookout {
+    /// The time of the check that was found stale.
+    stale: AtomicI64,
+    is_due: AtomicBool,
+    looking: tokio::sync::Mutex<()>,
+}
+
 impl Session {
+    /// As far as it is known without a look at the files.
+    pub(crate) fn check_state(&self) -> Option<CheckState> {
+        let (root, stale) = (self.root(), self.memory.lookout.stale.load(Ordering::Relaxed));
+        self.journal.read(|state| {
+            let check = state.carry.check.as_ref()?;
+            let is_stale =
+                check.is_followed || check.edited.is_some() || check.at == stale || root != Path::new(&check.root);
+            match check.passed {
+                Some(true) if is_stale => Some(CheckState::Stale),
+                _ if !state.carry.failing.is_empty() => Some(CheckState::Failed),
+                Some(true) => Some(CheckState::Passed),
+                _ => None,
+            }
+        })
+    }
+
+    /// Files may have changed. Nothing waits for the look, and at most one more waits behind it.
+    pub(crate) fn look_after_check(self: &Arc<Self>) {
+        let is_wanted =
+            self.member.is_none() && self.journal.host.is_watched() && self.check_state() == Some(CheckState::Passed);
+        if !is_wanted || self.memory.lookout.is_due.swap(true, Ordering::Relaxed) {
+            return;
+        }
+        let session = Arc::clone(self);
+        tokio::spawn(async move {
+            let lookout = &session.memory.lookout;
+            let _alone = lookout.looking.lock().await;
+            lookout.is_due.store(false, Ordering::Relaxed);
+            let Some(at) = session.journal.read(|state| Some(state.carry.check.as_ref()?.at)) else { return };
+            if let Change::File(_) | Change::Folder(_) = session.change_since(at).await {
+                lookout.stale.store(at, Ordering::Relaxed);
+                session.journal.host.recorded(&[]);
+            }
+        });
+    }
+
+    async fn change_since(&self, at: i64) -> Change {
+        let (root, clock) = (self.root(), self.given.clock);
+        tokio::task::spawn_blocking(move || changes::since(&root, at, clock)).await.unwrap_or(Change::Unknown)
+    }
+
     /// A call has ended, and its result is about to be staged.
     pub(crate) fn note_check(&self, call: &Call, result: &mut ToolResult) {
         let check = match call.name.eq_ignore_ascii_case("Bash") {
@@ -79,8 +133,7 @@ impl Session {
             None => "ran, but another command hid its exit status",
         };
         let ran = format!("{} {verdict}", code(&check.command));
-        let (root, at, clock) = (self.root(), check.at, self.given.clock);
-        if root != Path::new(&check.root) {
+        if self.root() != Path::new(&check.root) {
             return format!("Last check: stale. {ran} in {}, which the session has left.", code(&check.root));
         }
         if check.is_followed && check.passed != Some(false) {
@@ -88,9 +141,7 @@ impl Session {
         }
         let change = match check.edited {
             Some(path) => Change::File(path.into()),
-            None => {
-                tokio::task::spawn_blocking(move || changes::since(&root, at, clock)).await.unwrap_or(Change::Unknown)
-            }
+            None => self.change_since(check.at).await,
         };
         let since = match &change {
             Change::None => "no file has changed since".to_owned(),

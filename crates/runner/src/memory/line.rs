@@ -26,7 +26,7 @@ fn commands(line: &str) -> Vec<&str> {
     commands
 }
 
-/// The program and the task of each check.
+/// The program and the task of each check, and after a tab any words that narrow it, as a test's name does.
 pub fn kinds(line: &str) -> Vec<String> {
     commands(line).into_iter().filter(|command| check_line(command).is_some()).map(kind).collect()
 }
@@ -35,13 +35,16 @@ fn kind(command: &str) -> String {
     let is_option = |word: &str| {
         word.contains(['=', '<', '>']) || word.starts_with(|c: char| "-+".contains(c) || c.is_ascii_digit())
     };
-    let words: Vec<&str> = command.split_whitespace().filter(|word| !is_option(word)).collect();
+    let words =
+        command.split_whitespace().take_while(|word| !word.trim_start_matches(['1', '2', '&']).starts_with('>'));
+    let words: Vec<&str> = words.filter(|word| !is_option(word)).collect();
     let is_check = |words: &[&str]| check_line(&words.join(" ")).is_some();
     // A bare `make` is a check too, so it is only its targets that tell one from another.
     let end = (1..words.len()).find(|end| !words[end - 1].ends_with("make") && is_check(&words[..*end]));
-    let words = &words[..end.unwrap_or(words.len())];
+    let (words, narrowing) = words.split_at(end.unwrap_or(words.len()));
+    let narrowing = Vec::from_iter(narrowing.iter().copied().filter(|word| *word != ".")).join(" ");
     let start = (0..words.len()).rfind(|start| is_check(&words[*start..])).unwrap_or(0);
-    words[start..].join(" ").trim_start_matches("./").to_owned()
+    format!("{}\t{narrowing}", words[start..].join(" ").trim_start_matches("./")).trim_end().to_owned()
 }
 
 /// Whether anything that may write follows the first check.

@@ -13,6 +13,7 @@ use std::{
 };
 
 use anyhow::Result;
+use cinnabar_config::RoleMemory;
 use cinnabar_memory::{Memory, OpenEntry, page, sweep};
 use cinnabar_os::Home;
 use cinnabar_protocol::SessionId;
@@ -37,6 +38,9 @@ pub struct Keeper {
     has_all_notes: AtomicBool,
     /// Held while a note is being written, so that a second request finds that one.
     noting: tokio::sync::Mutex<()>,
+    /// What the model is told of its role's own memory, if that has one.
+    role_page: OnceLock<String>,
+    lookout: check::Lookout,
 }
 
 /// What the model is told of the project. Either may be empty.
@@ -74,10 +78,25 @@ impl Session {
     pub(crate) fn open_memory(self: &Arc<Self>) {
         self.sweep();
         if self.why_no_memory().is_none() {
-            let memory =
-                self.memory.memory.get_or_init(|| Memory::of(&self.given.home, self.config().project.as_ref()));
-            self.tools.memory.fill(Arc::new(ForTools(memory.clone())));
+            self.memory.memory.get_or_init(|| Memory::of(&self.given.home, self.config().project.as_ref()));
         }
+        self.open_facts();
+    }
+
+    /// Gives Retain and Recall the lead's memory, and that of this agent's role.
+    pub(crate) fn open_facts(&self) {
+        let Some(project) = self.lead().memory.memory.get() else { return };
+        let role = self.own_role().and_then(|role| {
+            let within = (role.memory? == RoleMemory::Project).then_some(project);
+            Some(Memory::of_role(&self.given.home, within, &role.name))
+        });
+        if let Some(role) = role.as_ref().filter(|role| self.rules_permit("Recall", Access::Read(role.facts_file()))) {
+            let facts =
+                role.facts().inspect_err(|why| self.journal.warn(format!("the role's memory is left out: {why:#}")));
+            let facts = self.tools.secrets.mask(&facts.unwrap_or_default()).into_owned();
+            self.memory.role_page.get_or_init(|| page::role_facts(&facts, self.can_recall()));
+        }
+        self.tools.memory.fill(Arc::new(ForTools { project: project.clone(), role }));
     }
 
     fn why_no_memory(&self) -> Option<&'static str> {
@@ -104,9 +123,12 @@ impl Session {
     }
 
     pub(crate) fn memory_pages(&self) -> Pages {
-        if let Some(member) = &self.member {
-            return Pages { entry: String::new(), ..member.lead.memory_pages() };
-        }
+        let Pages { mut facts, entry } = self.lead().project_pages();
+        facts.extend(self.memory.role_page.get().map(|page| format!("\n\n{page}")));
+        Pages { facts, entry: if self.member.is_some() { String::new() } else { entry } }
+    }
+
+    fn project_pages(&self) -> Pages {
         if self.is_recorded() || self.config().lean {
             let Pages { facts, entry } = self.memory.pages.get().cloned().unwrap_or_default();
             return Pages { facts: self.memory.facts().clone().unwrap_or(facts), entry };
@@ -146,22 +168,30 @@ impl Session {
     }
 }
 
-struct ForTools(Memory);
+struct ForTools {
+    project: Memory,
+    /// It takes what is retained, and is recalled first.
+    role: Option<Memory>,
+}
 
 impl tools::Memory for ForTools {
     fn file(&self) -> PathBuf {
-        self.0.facts_file()
+        self.role.as_ref().unwrap_or(&self.project).facts_file()
     }
 
     fn retain(&self, fact: &str) -> Result<bool> {
-        self.0.retain(fact)
+        self.role.as_ref().unwrap_or(&self.project).retain(fact)
     }
 
     fn recall(&self, wanted: &Wanted) -> Result<String> {
-        match wanted {
-            Wanted::Overview => self.0.overview(),
-            Wanted::Matches(query) => self.0.search(query),
-            Wanted::Run(name) => self.0.read_back(name),
+        let look = |memory: &Memory| match wanted {
+            Wanted::Overview => memory.overview(),
+            Wanted::Matches(query) => memory.search(query),
+            Wanted::Run(name) => memory.read_back(name),
+        };
+        match self.role.as_ref().filter(|_| !matches!(wanted, Wanted::Run(_))) {
+            Some(role) => Ok(format!("Your role's:\n{}\n\nThe project's:\n{}", look(role)?, look(&self.project)?)),
+            None => look(&self.project),
         }
     }
 }

@@ -10,7 +10,7 @@ use cinnabar_protocol::{
     },
     rpc::{RefusalKind, RpcError},
 };
-use cinnabar_session::Record;
+use cinnabar_session::{Config, Record};
 use tokio_util::sync::CancellationToken;
 
 use super::Session;
@@ -21,6 +21,17 @@ pub enum Change {
     Effort(Effort),
     Clear,
     Switch(SpawnSwitch, bool),
+}
+
+impl Change {
+    fn alter(&self, config: &mut Config) {
+        match self {
+            Self::Model(model) => config.model.clone_from(model),
+            Self::Effort(effort) => config.effort = Some(*effort),
+            Self::Switch(switch, on) => config.switches.set(*switch, *on),
+            Self::Clear => {}
+        }
+    }
 }
 
 /// Where a change is asked for.
@@ -52,22 +63,22 @@ impl Session {
     }
 
     async fn request(&self, request: u64, change: Change) -> Result<When, RpcError> {
-        match self.change(Some(request), change, Timing::BesideTurn) {
-            When::Now => self.record().await.map(|()| When::Now),
-            later => Ok(later),
-        }
+        let when = self.change(Some(request), change, Timing::BesideTurn);
+        self.record().await.map(|()| when)
     }
 
     /// Stages a change, or keeps it for the running turn's end. The host hears of that only if it made a `request`.
     pub(crate) fn change(&self, request: Option<u64>, change: Change, timing: Timing) -> When {
-        {
-            let mut live = self.live();
-            live.quiesce = None;
-            if live.running.is_some() && timing == Timing::BesideTurn {
-                live.changes.push((request, change));
-                return When::TurnEnd;
-            }
+        let (mut next, mut live) = (self.config(), self.live());
+        live.quiesce = None;
+        if live.running.is_some() && timing == Timing::BesideTurn {
+            live.changes.push((request, change));
+            live.changes.iter().for_each(|(_, change)| change.alter(&mut next));
+            drop(live);
+            self.journal.stage(Record::Deferred(Some(Box::new(next))));
+            return When::TurnEnd;
         }
+        drop(live);
         self.apply(request, change);
         When::Now
     }
@@ -77,21 +88,15 @@ impl Session {
             let (model, effort, switch, on) = Default::default();
             Some(SessionApplied { request_id: request?, verb, model, effort, switch, on })
         };
+        self.configure(|config| change.alter(config));
         match change {
             Change::Switch(switch, on) => {
-                self.configure(|config| config.switches.set(switch, on));
                 self.follow_switches();
                 self.crewmates().iter().for_each(|mate| mate.follow_switches());
                 Some(SessionApplied { switch: Some(switch), on: Some(on), ..applied(Verb::SetSpawnSwitch)? })
             }
-            Change::Model(model) => {
-                self.configure(|config| config.model.clone_from(&model));
-                Some(SessionApplied { model: Some(model), ..applied(Verb::SetModel)? })
-            }
-            Change::Effort(effort) => {
-                self.configure(|config| config.effort = Some(effort));
-                Some(SessionApplied { effort: Some(effort), ..applied(Verb::SetEffort)? })
-            }
+            Change::Model(model) => Some(SessionApplied { model: Some(model), ..applied(Verb::SetModel)? }),
+            Change::Effort(effort) => Some(SessionApplied { effort: Some(effort), ..applied(Verb::SetEffort)? }),
             Change::Clear => {
                 let (carry, had_todos) =
                     self.journal.read(|state| (state.carry.cleared(), !state.carry.todos.is_empty()));
@@ -112,7 +117,12 @@ impl Session {
             std::mem::take(&mut live.changes)
         };
         self.turn_over.notify_waiters();
-        changes.into_iter().filter_map(|(request, change)| self.apply(request, change)).collect()
+        let has_deferred = !changes.is_empty();
+        let applied = changes.into_iter().filter_map(|(request, change)| self.apply(request, change)).collect();
+        if has_deferred {
+            self.journal.stage(Record::Deferred(None));
+        }
+        applied
     }
 
     /// Interrupts the running turn, if there is one, and returns once its end is recorded. Waiting input still runs.

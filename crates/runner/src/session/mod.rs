@@ -59,6 +59,7 @@ pub(crate) struct Given {
     pub rules: Rules,
     pub skills: Vec<Skill>,
     pub roles: cinnabar_tools::Swap<Vec<cinnabar_config::Role>>,
+    pub role_servers: crate::servers::RoleServers,
     /// How long an agent may leave a notice unread before it is nudged.
     pub notice_deadline: std::time::Duration,
     /// In place of each mode's own clock for asks.

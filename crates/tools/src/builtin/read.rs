@@ -3,6 +3,7 @@
 use std::{
     fmt::Write,
     io::{BufRead, BufReader, Read},
+    ops::Range,
 };
 
 use anyhow::{Result, bail, ensure};
@@ -57,22 +58,24 @@ impl Input {
             None => {
                 let opened = file::open_regular(&path).map_err(failed)?;
                 if opened.metadata()?.len() > user_file::MAX_BYTES {
-                    return self.page(BufReader::new(opened), None, view).map(Output::ok);
+                    return self.page(BufReader::new(opened), None, view).map(|(page, _)| Output::ok(page));
                 }
                 file::read_capped(opened, user_file::MAX_BYTES).map_err(failed)?
             }
         };
         if let Some(output) = image::show(&view.show(&path).to_string(), &bytes)? {
-            return Ok(output.with(UserFile::new(&path, bytes).seen()));
+            return Ok(output.with(UserFile::new(&path, bytes).seen(None)));
         }
         let opened = UserFile::new(&path, bytes);
         let body = &opened.body[..];
         let lines =
             memchr::memchr_iter(b'\n', body).count() + usize::from(body.last().is_some_and(|&end| end != b'\n'));
-        Ok(Output::ok(self.page(body, Some(lines), view)?).with(opened.seen()))
+        let (page, shown) = self.page(body, Some(lines), view)?;
+        Ok(Output::ok(page).with(opened.seen([1..shown.start, shown.end..lines + 1])))
     }
 
-    fn page(&self, mut source: impl BufRead, total: Option<usize>, view: &View) -> Result<String> {
+    /// Also returns the numbers of its lines.
+    fn page(&self, mut source: impl BufRead, total: Option<usize>, view: &View) -> Result<(String, Range<usize>)> {
         let name = &self.file_path;
         let start = source.fill_buf()?;
         ensure!(
@@ -112,6 +115,6 @@ impl Input {
                 write!(page, "[lines {first}-{number}{of}; for more, use offset {}]", number + 1)?;
             }
         }
-        Ok(page)
+        Ok((page, first.min(number + 1)..number + 1))
     }
 }

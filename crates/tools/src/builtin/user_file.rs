@@ -3,12 +3,13 @@
 use std::{
     fs,
     io::{self, ErrorKind},
+    ops::Range,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Result, anyhow, bail, ensure};
 use cinnabar_os::{file, path};
-use cinnabar_session::{Effect, Secrets, text};
+use cinnabar_session::{Effect, Secrets, Sight, text};
 use image::ImageFormat;
 use tokio::runtime::Handle;
 
@@ -30,6 +31,8 @@ pub struct UserFile {
     pub body: Vec<u8>,
     digest: String,
     exists: bool,
+    /// The first line that the model has not been shown, if there is one.
+    pub first_unread: Option<usize>,
 }
 
 impl UserFile {
@@ -41,10 +44,10 @@ impl UserFile {
             // Text that would not survive the way back stays as bytes.
             let (mark, body) =
                 if malformed { (&[][..], bytes.clone()) } else { (mark, text.into_owned().into_bytes()) };
-            return Self { path: path::resolve(path), mark, body, digest, exists: true };
+            return Self { path: path::resolve(path), mark, body, digest, exists: true, first_unread: None };
         }
         bytes.drain(..mark.len());
-        Self { path: path::resolve(path), mark, body: bytes, digest, exists: true }
+        Self { path: path::resolve(path), mark, body: bytes, digest, exists: true, first_unread: None }
     }
 
     /// A file that saving will create.
@@ -59,7 +62,9 @@ impl UserFile {
         let Some(opened) = bytes.map(|bytes| Self::new(path, bytes)) else { return Ok(None) };
         let name = view.show(path);
         match view.seen.get(&*opened.path.to_string_lossy()) {
-            Some(digest) if *digest == opened.digest => Ok(Some(opened)),
+            Some(sight) if sight.digest == opened.digest => {
+                Ok(Some(Self { first_unread: sight.unread.first().map(|lines| lines.start), ..opened }))
+            }
             Some(_) => bail!("{name} has changed since you read it. Read it again, then redo the change."),
             None => bail!(
                 "{name} exists and you have not read it. Read it first; for an Edit, the lines around the change will do."
@@ -67,8 +72,8 @@ impl UserFile {
         }
     }
 
-    pub fn seen(&self) -> Effect {
-        saw(&self.path, self.digest.clone())
+    pub fn seen(&self, unread: impl IntoIterator<Item = Range<usize>>) -> Effect {
+        saw(&self.path, self.digest.clone(), unread)
     }
 
     /// The bytes that the file would have with `body` for its text.
@@ -99,7 +104,8 @@ impl UserFile {
         let to_disk = if self.exists { file::rewrite } else { file::create };
         let saved = to_editor(&self.path, bytes, view).unwrap_or_else(|| to_disk(&self.path, bytes));
         saved.map_err(|error| unwritable(&self.path, &error, view))?;
-        Ok(saw(&self.path, text::digest(bytes)))
+        // An edit moves lines, so it is no longer known which have been read.
+        Ok(saw(&self.path, text::digest(bytes), self.first_unread.map(|_| 1..usize::MAX)))
     }
 }
 
@@ -123,8 +129,9 @@ fn to_editor(path: &Path, bytes: &[u8], view: &View) -> Option<io::Result<()>> {
     Some(text.and_then(|text| Handle::current().block_on(editor.write(path, text)).map_err(io::Error::other)))
 }
 
-fn saw(path: &Path, digest: String) -> Effect {
-    Effect::Saw { path: path.to_string_lossy().into_owned(), digest }
+fn saw(path: &Path, digest: String, unread: impl IntoIterator<Item = Range<usize>>) -> Effect {
+    let unread = unread.into_iter().filter(|lines| !lines.is_empty()).collect();
+    Effect::Saw { path: path.to_string_lossy().into_owned(), sight: Sight { digest, unread } }
 }
 
 fn unwritable(path: &Path, error: &io::Error, view: &View) -> anyhow::Error {

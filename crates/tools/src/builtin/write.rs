@@ -1,6 +1,6 @@
-//! Write: a new file, or new content for one that the model has read.
+//! Write: a new file, or new content for one that the model has read whole.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use async_trait::async_trait;
 use cinnabar_protocol::chat::Patch;
 use cinnabar_session::text;
@@ -42,6 +42,12 @@ impl Changer for Input {
         let Some(file) = UserFile::for_change(&path, view)? else {
             return Change::new(&path, None, self.content.as_bytes(), report("Created"), view);
         };
+        if let Some(line) = file.first_unread {
+            bail!(
+                "Not written: you have read only part of {}, and Write replaces all of it. Use Edit, or first Read the rest, from line {line}.",
+                view.show(&path)
+            );
+        }
         let body = line_endings::fit(&file.body, 0..file.body.len(), self.content.as_bytes());
         Change::new(&path, Some(file), &body, report("Rewrote"), view)
     }

@@ -433,6 +433,20 @@ fn flow_asks_where_it_cannot_tell_what_is_destroyed() {
 }
 
 #[test]
+fn emptying_the_project_asks_since_its_history_would_go() {
+    world(Flow, &[]).check(&[
+        "?find . -delete",
+        "?find -type f -exec rm {} +",
+        "?find . ! -name '*.rs' -delete",
+        "?rm -rf ../project",
+        "?cd src && rm -fr ..",
+        "+find src -delete",
+        "+rm -rf src s*",
+    ]);
+    world(Sovereign, &[]).check(&["+find . -delete"]);
+}
+
+#[test]
 fn a_deny_rule_holds_for_a_command_that_names_the_folder_around_it() {
     let world = world(Flow, &["-Read(key)", "-Edit(src/a.rs)"]);
     world.check(&[

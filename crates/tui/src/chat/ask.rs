@@ -179,7 +179,9 @@ impl Asking {
             };
             (format!("{tick}{}", option.label), option.description.as_deref().unwrap_or_default())
         });
-        let all = own.chain([("Something else".to_owned(), "in your own words")]);
+        let (typed, about) =
+            if asked.options.is_empty() { ("Type the answer", "") } else { ("Something else", "in your own words") };
+        let all = own.chain([(typed.to_owned(), about)]);
         ('1'..).zip(all).map(|(digit, (words, about))| (digit, words, about)).collect()
     }
 

@@ -5,7 +5,7 @@ use cinnabar_protocol::{
     Kind, Mode,
     crew::{Crewmate, MateState},
     facts::TodoStatus,
-    standing::Compacting,
+    standing::{CheckState, Compacting},
 };
 use ratatui::{
     buffer::Buffer,
@@ -158,7 +158,9 @@ impl Chat {
         let mut room = draw::padded(*area);
         let cursor = draw::composer(buf, &mut room, &mut self.composer, &[(label, theme::ACCENT.bold())], ghost);
         area.height = room.height;
-        draw::rule(buf, draw::bottom(area, usize::from(area.height > 1)), &self.caption(), theme::FAINT);
+        let check = self.standing.check.filter(|_| !self.has_rail_column(*area)).map_or("", CheckState::words);
+        let caption = draw::dotted([&self.caption()[..], check]);
+        draw::rule(buf, draw::bottom(area, usize::from(area.height > 1)), &caption, theme::FAINT);
         self.menu.draw(area, buf);
         self.draw_rail(area, buf, now);
         let (armed_at, is_in_rail) = (self.armed_at(), self.crew.rail.cursor.is_some());

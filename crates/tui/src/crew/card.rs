@@ -23,8 +23,9 @@ pub fn lines(chat: &Chat, item: &WorkItem, width: u16, now: i64) -> Vec<Line<'st
     });
     let tokens = tokens.or(item.total_tokens.map(|total| format!("{total} fresh, in and out")));
     let phase = |phase: &Phase| {
-        let running = phase.agents.iter().filter(|agent| agent.state == MateState::Running.word()).count();
-        format!("{} {}/{}", phase.title, phase.agents.len() - running, phase.agents.len()).trim_start().to_owned()
+        let settled = [MateState::Finished.word(), MateState::Failed.word()];
+        let done = phase.agents.iter().filter(|agent| settled.contains(&&agent.state[..])).count();
+        format!("{} {done}/{}", phase.title, phase.agents.len()).trim_start().to_owned()
     };
     let phases = item.phases.as_ref().map(|phases| Vec::from_iter(phases.iter().map(phase)).join(" · "));
     let failed = item

@@ -2,7 +2,7 @@
 
 use cinnabar_composer::Key;
 use cinnabar_pager::{text, theme};
-use cinnabar_protocol::crew::MateState;
+use cinnabar_protocol::{crew::MateState, standing::CheckState};
 use ratatui::{
     buffer::Buffer,
     layout::{Position, Rect},
@@ -79,7 +79,9 @@ impl Chat {
             None if self.standing.is_running => (mark("running", is_asking), String::new(), false),
             None => (IDLE, String::new(), false),
             Some(mate) => match mate.state {
-                MateState::Running if mate.pause.is_some() || self.standing.is_paused => {
+                MateState::Running
+                    if mate.pause.is_some() || self.standing.is_paused || mate.doing.as_deref() == Some("Paused") =>
+                {
                     (mark("paused", is_asking), "paused".to_owned(), false)
                 }
                 MateState::Running => (mark("running", is_asking), text::age(now - mate.started_at), false),
@@ -103,9 +105,13 @@ impl Chat {
         if self.crew.rail.cursor.is_some() { theme::HEADING } else { theme::FAINT.bold() }
     }
 
+    pub fn has_rail_column(&self, area: Rect) -> bool {
+        !self.standing.crew.is_empty() && area.width >= COLUMN_FROM
+    }
+
     /// Takes its columns from the left of `area`, if that is wide.
     pub fn draw_rail(&mut self, area: &mut Rect, buf: &mut Buffer, now: i64) {
-        if self.standing.crew.is_empty() || area.width < COLUMN_FROM {
+        if !self.has_rail_column(*area) {
             return;
         }
         let width = (area.width / 5).clamp(23, 32);
@@ -118,7 +124,12 @@ impl Chat {
         let at_work = at_work.map(|count| format!("{count} at work")).unwrap_or_default();
         draw::spread(buf, draw::top(&mut rail, 1), &[(HEADING, self.heading_style())], &[(&at_work, theme::FAINT)]);
         let (len, viewed) = (self.standing.crew.len() + 1, self.viewed_at());
-        let last = draw::bottom(&mut rail, usize::from(len > usize::from(area.height).saturating_sub(1)));
+        if let Some(check) = self.standing.check {
+            let style = if check == CheckState::Passed { theme::FAINT } else { theme::NEEDS };
+            draw::put(buf, draw::bottom(&mut rail, 1), &[(check.words(), style)]);
+        }
+        let is_cut = len > usize::from(rail.height);
+        let last = draw::bottom(&mut rail, usize::from(is_cut));
         let (at, rows) = (self.crew.rail.cursor.unwrap_or(viewed), usize::from(rail.height));
         let first = draw::reveal(&mut self.crew.rail.first, at, rows, len);
         for (at, row) in (first..len).zip(rail.rows()) {

@@ -163,7 +163,7 @@ impl Ui {
             && self.0.told_of_build.borrow_mut().insert(tether.id)
         {
             let words = format!(
-                "A newer Cinnabar build is installed ({installed}). This chat still uses {running}. /restart switches to it; background shells will stop and be listed."
+                "A newer Cinnabar build is installed ({installed}). This chat still uses {running}. /restart switches to it; watches and background shells will stop and be listed."
             );
             self.in_chat(&tether, |chat| chat.pager.say(Tone::Info, &words));
         }

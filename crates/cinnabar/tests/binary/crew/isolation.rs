@@ -115,6 +115,33 @@ fn a_folder_outside_asks_and_one_that_is_gone_gives_way_to_the_sessions() {
 }
 
 #[test]
+fn a_crewmate_whose_worktree_is_gone_goes_on_in_the_checkout_and_only_reads() {
+    let world = repository();
+    cast(&world, |who, results, request| match (who, results) {
+        ("go", 0) => agent("mate", json!({"isolation": "worktree"})),
+        ("go", 1) if heard(request).contains("again") => send("mate", "once more"),
+        ("mate", 0) if heard(request).contains("once more") => Reply::bash("cat src/a.txt")
+            .and_bash("bash -c 'echo lost > src/a.txt'")
+            .and_call("Write", json!({"file_path": "new", "content": ""})),
+        _ => Reply::text("done"),
+    });
+    world.run(&["--sovereign", "go"]).ok();
+    fs::remove_dir_all(world.project.join(".cinnabar/worktrees")).unwrap();
+    world.run(&["-c", "again"]).ok();
+    let (lead, mate) = (last_of(&world, "go"), last_of(&world, "mate"));
+    has(lead.results()[1], &format!("is gone, so it works in {}, where it can only read.", world.project.display()));
+    assert_eq!((mate.results()[0], world.read("src/a.txt"), world.has("new")), ("one", "one\n".to_owned(), false));
+}
+
+#[test]
+fn a_review_without_its_last_line_is_asked_for_it_and_filed_whole() {
+    let world = repository();
+    let review = json!({"isolation": "worktree", "worktree_at": "HEAD", "review_receipt": "receipt.md"});
+    world.results([agent("reviewer", review), Reply::text("Nothing is odd."), Reply::text("REVIEW: CLEAN")]);
+    assert_eq!(world.read("receipt.md"), "## Review\n\nNothing is odd.\n\nREVIEW: CLEAN\n");
+}
+
+#[test]
 fn the_sandbox_keeps_an_isolated_crewmates_commands_out_of_the_checkout() {
     for (mode, (world, backend)) in
         ["flow", "sovereign", "implement"].into_iter().flat_map(|mode| std::iter::repeat(mode).zip(each_backend()))

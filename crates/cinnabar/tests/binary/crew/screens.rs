@@ -244,6 +244,15 @@ fn a_restart_asks_before_it_interrupts_the_crew() {
 }
 
 #[test]
+fn clearing_asks_before_it_interrupts_the_crew() {
+    let world = shop();
+    pair(&world);
+    let window = wide(&world, &["--sovereign"]);
+    window.say("go", "The crew is on it.").send("/clear").shows("interrupts 1 crewmate").press(ENTER).hides("Clear?");
+    window.shows("1 at work").send("/clear").shows("Clear?").press("2").shows("is parked").hides("CREW");
+}
+
+#[test]
 fn the_home_screen_sets_the_switches_of_new_sessions() {
     let world = World::new();
     let window = world.window(&[]);

@@ -290,3 +290,20 @@ fn the_runs_board_pauses_one_run_while_the_lead_goes_on_and_clears_it() {
     wait_for("the result", || told(&world).contains("\nONETWO"));
     window.press("c").shows("script is cleared");
 }
+
+#[test]
+fn a_scripts_launches_pass_the_tool_hooks() {
+    let world = World::new();
+    let before = r#"line=$(cat); case $line in
+        *'"prompt":"banned"'*) echo 'Not that one.' >&2; exit 2 ;;
+        *'"prompt":"vague"'*) echo '{"input": {"description": "d", "prompt": "exact"}}' ;;
+    esac"#;
+    let hook = |run: &str| json!([{"match": "Agent", "run": run}]);
+    world
+        .user_settings(json!({"events": {"hooks": {"tool.before": hook(before), "tool.after": hook("cat >> after")}}}));
+    direct(&world, json!({"script": "return [await agent('banned'), await agent('vague')]"}), echo);
+    world.run(&["--sovereign", "go"]).ok();
+    [r#"[null,"EXACT"]"#, "Not that one."].iter().for_each(|part| has(&told(&world), part));
+    assert_eq!(world.read("after").lines().count(), 1);
+    has(&world.read("after"), "exact");
+}

@@ -10,7 +10,7 @@ use cinnabar_session::{
     crew::{Letter, Mate},
     workflow::{Errand, Event},
 };
-use cinnabar_tools::{Audience, Prepared, View, crew::Order};
+use cinnabar_tools::{Audience, Output, Prepared, View, crew::Order};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
@@ -59,10 +59,14 @@ impl Session {
         let readied = self.ready_for_errand(order, schema.clone(), &view).await;
         let errand = Errand { key: key.clone(), label, phase, schema, mate: None, result: None };
         match readied {
-            Ok((mate, prompt)) => {
+            Ok((mate, prompt, hooked)) => {
+                let receipt = Output::ok(format!("{} is working, with the id {}.", mate.label(), mate.id));
                 self.chart(run, Event::Called(Errand { mate: Some(mate.id), ..errand }));
                 self.enrol(mate);
                 self.post(prompt, None, None);
+                if let Some(details) = hooked {
+                    self.announce_result(details, &receipt, stop).await;
+                }
             }
             Err(_) if stop.is_cancelled() => {}
             Err(why) => {
@@ -73,11 +77,19 @@ impl Session {
         }
     }
 
-    async fn ready_for_errand(&self, order: Fields, schema: Option<Fields>, view: &View) -> Result<(Mate, Letter)> {
+    /// With what the hooks that follow a call are to be told, if there are any.
+    async fn ready_for_errand(
+        &self,
+        order: Fields,
+        schema: Option<Fields>,
+        view: &View,
+    ) -> Result<(Mate, Letter, Option<Value>)> {
         schema.map(Shape::new).transpose().map_err(|why| anyhow!("its schema is not valid: {}", why.message))?;
-        let allowed = self.judge_apart(Prepared::launch(order, view)?, view).await?;
+        let prepared = self.before_scripted(Prepared::launch(order, view)?, view).await?;
+        let allowed = self.judge_apart(prepared, view).await?;
+        let hooked = self.for_after_tool(&allowed, view);
         let (order, sites) = serde_json::from_value::<Order>(allowed.input.into())?.settled(view)?;
-        self.ready(order, sites, view, &mut Vec::new()).await
+        self.ready(order, sites, view, &mut Vec::new()).await.map(|(mate, prompt)| (mate, prompt, hooked))
     }
 
     /// What this crewmate's answer must meet, if a script waits for it.

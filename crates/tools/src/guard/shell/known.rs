@@ -275,6 +275,21 @@ pub fn written(words: &[Word]) -> Vec<Word> {
     operands
 }
 
+/// Whether a command removes all that is in the folders that it changes, hidden ones too.
+pub fn empties_folders(words: &[Word]) -> bool {
+    const BY_NAME: [&str; 6] = ["-name", "-iname", "-path", "-ipath", "-regex", "-iregex"];
+    let texts = texts(&words[1..]);
+    match program(&words[0]) {
+        "rm" => has_option(&texts, &["-r", "-R", "--recursive"]),
+        "find" => {
+            let is_negated = texts.contains(&"!") || texts.contains(&"-not");
+            let narrows = |pair: &[&str]| BY_NAME.contains(&pair[0]) && pair[1] != "*";
+            is_negated || !texts.windows(2).any(narrows)
+        }
+        _ => false,
+    }
+}
+
 /// Why a command asks even in flow mode.
 pub fn far_reaching(name: &str, arguments: &[&str]) -> Option<&'static str> {
     let arguments = subcommand(name, arguments);

@@ -259,7 +259,7 @@ impl<'a> Judge<'a> {
             let forms = [texts.join(" "), [&[name], known::subcommand(name, &texts[1..])].concat().join(" ")];
             let by_rule = guard.restriction(|rule| forms.iter().any(|form| rule.covers(Subject::Command(form))));
             let changes = known::written(words).into_iter().map(|word| self.changes(&word));
-            verdict = all([verdict, by_rule, all(changes), self.could_be_restricted(words)]);
+            verdict = all([verdict, by_rule, all(changes), self.takes_history(words), self.could_be_restricted(words)]);
             verdict = verdict.strictest(match known::inner_line(words) {
                 Some(line) if line.is_empty() || line.iter().any(|word| word.sure.is_some()) => {
                     self.unseen("it hands a shell a line that is only known when it runs")
@@ -269,6 +269,16 @@ impl<'a> Judge<'a> {
             });
         }
         verdict.strictest(self.restricted_reads(&command.words))
+    }
+
+    /// A command that empties the project changes `.git` without naming it.
+    fn takes_history(&self, words: &[Word]) -> Verdict {
+        let history = self.guard.zones.project.join(".git");
+        let mut folders = known::written(words).into_iter().filter_map(|word| self.paths(&word)).flatten();
+        let is_taken = known::empties_folders(words)
+            && folders.any(|folder| history.starts_with(path::resolve(&folder)))
+            && history.exists();
+        if is_taken { self.change(&history) } else { Verdict::Allow }
     }
 
     /// What the rules on reading make of a command's operands.
