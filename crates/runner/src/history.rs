@@ -88,6 +88,7 @@ fn item(record: &Record) -> Option<Item> {
         Record::Pruned { .. }
         | Record::Created(_)
         | Record::Configured(_)
+        | Record::Deferred(_)
         | Record::Briefed(_)
         | Record::Bound(_)
         | Record::Launched(_)

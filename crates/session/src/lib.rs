@@ -18,6 +18,7 @@ mod sandbox;
 pub mod schedule;
 pub mod search;
 mod secrets;
+mod sight;
 pub mod size;
 mod skill;
 mod state;
@@ -40,6 +41,7 @@ pub use record::{
 pub use rule::Rule;
 pub use sandbox::{SandboxChoice, SandboxSpec};
 pub use secrets::Secrets;
+pub use sight::Sight;
 pub use skill::{Pages, SkillText};
 pub use state::{Carry, Recap, State, Totals};
 pub use transcript::{Message, Transcript, UserPart};

@@ -143,7 +143,10 @@ impl Window {
     }
 
     async fn edit(&mut self, text: &str) -> Result<String> {
-        let env = &self.ui.opening().env;
+        let (mut env, holds_key) = (self.ui.opening().env.clone(), self.ui.quietly(|app| app.survey.holds_key.clone()));
+        env.remove_values(|value| {
+            holds_key.as_ref().is_some_and(|holds_key| holds_key(&String::from_utf8_lossy(value)))
+        });
         let editor = env.get("VISUAL").or(env.get("EDITOR")).unwrap_or("vi").to_owned();
         let mut draft = tempfile::Builder::new().prefix("cinnabar-").suffix(".md").tempfile()?;
         draft.write_all(text.as_bytes())?;

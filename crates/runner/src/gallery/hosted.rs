@@ -101,6 +101,7 @@ impl Hosted {
         let Self { mut runner, gallery, hosting, retirement } = self;
         let session = Arc::clone(runner.session());
         let is_for_program = session.given.launch.is_for_program;
+        session.look_after_check();
         let turns = async {
             while let Some((turn, outcome)) = runner.next_turn().await {
                 gallery.emit(session.id(), Some(turn), Row::Outcome(Box::new(outcome)));
