@@ -56,6 +56,10 @@ impl Shelf {
         Self(state.join("file-history"))
     }
 
+    pub fn folder(&self) -> &Path {
+        &self.0
+    }
+
     pub(crate) fn drawer(&self, session: &str) -> Drawer {
         let folder = self.0.join("sessions").join(session);
         Drawer {

@@ -13,6 +13,8 @@ mod roles;
 mod settings;
 mod shape;
 mod skills;
+#[cfg(test)]
+mod tests;
 mod trust;
 mod workflows;
 

@@ -42,7 +42,9 @@ pub(crate) fn adapt(original: &Value) -> Result<Value> {
     }
     let mut root = Value::Object(root);
     require_only_declared(&mut root);
-    ensure!(root.to_string().len() <= MAX_BYTES, "its input schema is too large");
+    let json = root.to_string();
+    ensure!(json.len() <= MAX_BYTES, "its input schema is too large, at over {} KiB", MAX_BYTES >> 10);
+    cinnabar_session::text::check_nesting(json.as_bytes()).map_err(|why| anyhow::anyhow!("its input schema {why}"))?;
     Ok(root)
 }
 

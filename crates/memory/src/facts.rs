@@ -40,7 +40,8 @@ impl Memory {
         if decode(&saved).lines().any(|line| item(line).to_lowercase() == fact.to_lowercase()) {
             return Ok(false);
         }
-        ensure!(saved.len() < FULL_BYTES, "The memory is full. Ask the user to shorten {}.", path.display());
+        let most = file::size(FULL_BYTES as u64);
+        ensure!(saved.len() < FULL_BYTES, "The memory is full, at {most}. Ask the user to shorten {}.", path.display());
         let append = || {
             let mut file = file::private().append(true).open(&path)?;
             let before = file.metadata()?.len();

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, time::Duration};
 
 use cinnabar_protocol::{MessageId, Stop, Usage, row::BlockKind};
-use cinnabar_session::{Block, Call, Fields};
+use cinnabar_session::{Block, Call, Fields, text};
 use serde_json::{Map, Value};
 
 /// What a caller sees of a model call while it runs.
@@ -118,7 +118,9 @@ impl<'a> Draft<'a> {
             }
             if call.arguments.trim().is_empty() && !(cut && index == last) {
                 call.arguments = "{}".to_owned();
-            } else if serde_json::from_str::<Map<String, Value>>(&call.arguments).is_err() {
+            } else if serde_json::from_str::<Map<String, Value>>(&call.arguments).is_err()
+                || text::check_nesting(call.arguments.as_bytes()).is_err()
+            {
                 call.broken = Some(std::mem::replace(&mut call.arguments, "{}".to_owned()));
             }
         }

@@ -39,6 +39,8 @@ impl Events {
             self.data.extend_from_slice(data);
         } else if matches!(line, b"" | b"\r") && !self.data.trim_ascii().is_empty() {
             cinnabar_session::text::mend_surrogates(&mut self.data);
+            cinnabar_session::text::check_nesting(&self.data)
+                .map_err(|why| ModelError::new(Fault::Invalid, format!("one event of the reply {why}")))?;
             let data = str::from_utf8(self.data.trim_ascii());
             sink(data.map_err(|_| ModelError::new(Fault::Cut, "the reply is not UTF-8"))?)?;
             self.data.clear();

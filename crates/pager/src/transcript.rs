@@ -21,6 +21,8 @@ pub type Id = i64;
 
 /// The most reads that share a line.
 const READS: u8 = 12;
+/// How many entries stay when the older ones are shed.
+const KEPT: usize = 1000;
 
 #[derive(Default)]
 pub struct Transcript {
@@ -124,6 +126,28 @@ impl Transcript {
             self.settled = self.entries.len();
         }
         has_cleared
+    }
+
+    /// Drops the older entries of a long transcript. Paging back from the end of the log brings them again.
+    pub fn shed(&mut self) {
+        if self.settled < 2 * KEPT {
+            return;
+        }
+        // No call is open where a record starts with one of these, so no ending is parted from its call.
+        let is_start = |index: &usize| {
+            let (before, entry) = (&self.entries[index - 1], &self.entries[*index]);
+            (1..entry.seq).contains(&before.seq)
+                && entry.rank == 0
+                && !matches!(entry.kind, Kind::Notice(_) | Kind::Command { .. })
+        };
+        let Some(count) = (KEPT / 2..=self.settled - KEPT).rev().find(is_start) else { return };
+        self.seqs = self.seqs.map(|(_, highest)| (self.entries[count].seq, highest));
+        self.entries.drain(..count);
+        (self.first, self.settled) = (self.id(count), self.settled - count);
+        self.prompts.retain(|id| *id >= self.first);
+        self.open_calls.retain(|_, id| *id >= self.first);
+        self.strays.clear();
+        (self.earlier, self.is_cleared) = (Some(Page::END), false);
     }
 
     /// Drops what came from the record `from` and later ones, and tells whether any of that was held.

@@ -62,6 +62,11 @@ pub struct Page {
     pub earlier: Option<u64>,
 }
 
+impl Page {
+    /// The cursor that stands after all of a log.
+    pub const END: u64 = u64::MAX;
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Logged {
     /// The number of its record. The items of one record share it, and are never split between pages or events.

@@ -240,7 +240,8 @@ impl<'a> Backwards<'a> {
 /// The stretch of the conversation that ends at the cursor `before`, or else its newest. It is empty only if nothing
 /// lies before it, and it goes back no further than the last clear.
 pub async fn page(store: &dyn Store, id: SessionId, before: Option<u64>) -> store::Result<chat::Page> {
-    let (mut log, mut shown) = (Backwards::new(store, id, before.map(Cursor)), Vec::new());
+    let before = before.filter(|before| *before != chat::Page::END).map(Cursor);
+    let (mut log, mut shown) = (Backwards::new(store, id, before), Vec::new());
     while let Some(Run { entries, damage }) = log.next().await? {
         let mut older: Vec<Logged> = entries.iter().flat_map(items).collect();
         if let Some(notice) = damage {

@@ -26,6 +26,7 @@ impl Shape {
         if text.len() > MAX_SCHEMA_BYTES {
             return Err(bad("", "it is over the limit of 256 KiB".to_owned()));
         }
+        text::check_nesting(text.as_bytes()).map_err(|why| bad("", format!("it {why}")))?;
         let validator = jsonschema::validator_for(&schema)
             .map_err(|error| bad(error.instance_path().as_str(), text::headline(&error.to_string(), 300)))?;
         Ok(Self { text, validator: validator.into() })
@@ -36,6 +37,7 @@ impl Shape {
         // Models fence JSON however they are asked, and some put a sentence before the fence.
         let fenced =
             || answer.trim_end().strip_suffix("```")?.split_once("```")?.1.split_once('\n').map(|(_, json)| json);
+        text::check_nesting(answer.as_bytes()).map_err(|why| format!("it {why}"))?;
         let value: Value = serde_json::from_str(answer)
             .or_else(|error| fenced().map_or(Err(error), serde_json::from_str))
             .map_err(|error| format!("it is not JSON ({error})"))?;

@@ -59,6 +59,27 @@ pub fn mend_surrogates(json: &mut [u8]) {
     }
 }
 
+/// Refuses JSON that nests so deeply that a record which held it could not be read back.
+pub fn check_nesting(json: &[u8]) -> Result<(), String> {
+    const MAX_DEPTH: usize = 100;
+    if memchr::memchr2_iter(b'[', b'{', json).nth(MAX_DEPTH).is_none() {
+        return Ok(());
+    }
+    let (mut depth, mut is_quoted, mut bytes) = (0usize, false, json.iter());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => is_quoted = !is_quoted,
+            _ if is_quoted => {}
+            b'[' | b'{' if depth == MAX_DEPTH => return Err(format!("nests more than {MAX_DEPTH} levels deep")),
+            b'[' | b'{' => depth += 1,
+            b']' | b'}' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
 /// `1 file`, `2 files`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
@@ -81,6 +102,13 @@ mod tests {
         let mut json = br#""\ud83e\udd80 \ud83d \udce9\udce9 \\ud83d \ud83d""#.to_vec();
         super::mend_surrogates(&mut json);
         assert_eq!(serde_json::from_slice::<String>(&json).unwrap(), "🦀 \u{fffd} \u{fffd}\u{fffd} \\ud83d \u{fffd}");
+    }
+
+    #[test]
+    fn brackets_in_text_and_side_by_side_are_no_nesting() {
+        let nested = |depth, inner: &str| format!("{}{inner}{}", "[".repeat(depth), "]".repeat(depth));
+        let check = |json: String| super::check_nesting(json.as_bytes()).is_ok();
+        assert!(check(nested(99, r#"{"\"[[":"\\"},[],[]"#)) && !check(nested(99, r#""\\",[[]]"#)));
     }
 
     #[test]

@@ -3,6 +3,7 @@
 //! It shares no code with the adapters, so that one mistake cannot be made on both sides.
 #![expect(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+pub mod fuzz;
 mod issuer;
 mod reply;
 mod request;

@@ -212,6 +212,7 @@ impl Roster {
     /// Checks a call. One made through ToolSearch becomes a call of the tool that it names, rules and all.
     pub fn prepare(&self, call: &Call, view: &View) -> Result<Prepared> {
         if let Some(broken) = &call.broken {
+            text::check_nesting(broken.as_bytes()).or_else(|why| bail!("Not run: the input {why}."))?;
             let why = serde_json::from_str::<Map<String, Value>>(broken).err().context("the input is broken")?;
             bail!(
                 "Not run: the input is not a JSON object ({why}). Send it again; if it was cut off, in smaller parts."

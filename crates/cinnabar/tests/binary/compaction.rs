@@ -6,11 +6,12 @@ use cinnabar_testkit::{Limits, Reply, Request, wait_for};
 use serde_json::json;
 
 use crate::{
+    crew::{agent, send},
     host::Host,
     world::{World, has},
 };
 
-fn with_window(world: World, tokens: usize) -> World {
+pub fn with_window(world: World, tokens: usize) -> World {
     world.server.limit(Limits { window_tokens: tokens, ..Limits::default() });
     world.user_settings(json!({"models": {&world.env["CINNABAR_MODEL"]: {"contextWindow": tokens}}}));
     world
@@ -119,6 +120,53 @@ fn with_no_count_and_no_prose_it_lands_on_its_own_record() {
     let ran = world.run(&GO).ok();
     ["from an estimated", "own record"].into_iter().for_each(|part| has(&ran.stdout, part));
     world.server.take_refusals();
+}
+
+#[test]
+fn with_usage_left_out_a_labelled_estimate_drives_it() {
+    let world = with_window(World::new(), 8000);
+    let block = json!({"type": "tool_use", "name": "Bash", "input": {"command": "seq 700"}});
+    let events = [json!({"type": "content_block_start", "content_block": block}), json!({"type": "message_stop"})];
+    let stream = String::from_iter(events.map(|event| format!("data: {event}\n\n")));
+    script(&world, 12, move |_| Reply::plain(200, "text/event-stream", stream.clone()), Reply::text("gist"));
+    has(&world.run(&GO).ok().stdout, "from an estimated");
+}
+
+#[test]
+fn the_trigger_counts_the_rules_and_the_tools() {
+    let world = with_window(World::new(), 16_000);
+    world.write("AGENTS.md", "Keep to the house style. ".repeat(900));
+    script(&world, 0, print, Reply::text("gist"));
+    for turn in 0..12 {
+        world.run(&["--resume-latest", &format!("{turn} {}", "and more ".repeat(400))]).ok();
+    }
+    // The talk alone would have fitted, and the server has refused nothing.
+    assert!(world.server.requests()[0].tokens() > 8000 && !summaries(&world).is_empty());
+}
+
+#[test]
+fn an_order_that_replaced_another_follows_it_word_for_word_afterwards() {
+    let (world, sent) = (with_window(World::new(), 16_000), Arc::default());
+    world.write("AGENTS.md", "Never use tabs.");
+    let (cue, mut steps) = (Arc::clone(&sent), 0);
+    world.server.script(move |request| match request.results().len() {
+        _ if request.wants_summary() => Reply::text("gist"),
+        _ if request.system.contains("You are a crewmate") => {
+            steps += 1;
+            if steps < 20 { print(4000).after(&cue) } else { Reply::text("painted") }
+        }
+        0 => agent("Paint it red.", json!({"name": "painter", "run_in_background": true})),
+        1 => send("painter", "No: paint it blue."),
+        _ => {
+            sent.get_or_init(|| ());
+            Reply::text("done")
+        }
+    });
+    world.run(&GO).ok();
+    let requests = world.server.requests();
+    let after = requests.iter().find(|request| request.said()[0].contains("gist")).unwrap();
+    has(&after.system, "Never use tabs.");
+    assert_eq!(after.said()[1..3], ["Paint it red.", "No: paint it blue."]);
 }
 
 #[test]

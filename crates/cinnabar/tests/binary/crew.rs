@@ -215,6 +215,22 @@ fn a_bad_launch_is_refused_with_its_reason_and_leaves_nothing() {
 }
 
 #[test]
+fn with_no_one_to_ask_or_while_planning_a_grandchild_writes_nothing() {
+    for (mode, reason) in [("default", "needs approval"), ("apollo", "plan")] {
+        let world = World::new();
+        cast(&world, |who, results, _| match (who, results) {
+            ("go", 0) => agent("child", json!({})),
+            ("child", 0) => agent("grandchild", json!({})),
+            ("grandchild", 0) => Reply::call("Write", json!({"file_path": "f", "content": ""})),
+            _ => Reply::text("done"),
+        });
+        world.run(&["--mode", mode, "go"]);
+        has(&last_of(&world, "grandchild").results()[0].to_lowercase(), reason);
+        assert!(!world.has("f") && last_of(&world, "go").results().len() == 1);
+    }
+}
+
+#[test]
 fn depth_is_limited_and_a_crewmate_has_no_more_rights_than_its_parent() {
     let world = World::new();
     world.write(

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::world::{CLAUDE, GEMINI, GPT, World, finish, has, signal};
 
-fn png(width: u32, height: u32) -> Vec<u8> {
+pub fn png(width: u32, height: u32) -> Vec<u8> {
     let (mut rng, mut bytes) = (fastrand::Rng::with_seed(u64::from(width)), Vec::new());
     let noise = RgbImage::from_fn(width, height, |_, _| [rng.u8(..), rng.u8(..), rng.u8(..)].into());
     noise.write_to(&mut Cursor::new(&mut bytes), ImageFormat::Png).unwrap();

@@ -3,10 +3,13 @@
 use cinnabar_testkit::Reply;
 use serde_json::json;
 
-use crate::world::{World, has};
+use crate::{
+    host::Host,
+    world::{World, has},
+};
 
 /// A server with one tool, which answers with half a surrogate pair.
-const SERVER: &str = r#"while read -r line; do
+pub const SERVER: &str = r#"while read -r line; do
   id=$(grep -o '"id":[0-9]*' <<< "$line" | head -n 1)
   case $line in
     *'"initialize"'*) result='{"protocolVersion":"2025-06-18","capabilities":{"tools":{}},"serverInfo":{"name":"s","version":"1"}}' ;;
@@ -17,7 +20,7 @@ const SERVER: &str = r#"while read -r line; do
   printf '{"jsonrpc":"2.0",%s,"result":%s}\n' "$id" "$result"
 done"#;
 
-fn servers(script: &str) -> String {
+pub fn servers(script: &str) -> String {
     json!({"mcpServers": {"s": {"command": "bash", "args": ["-c", script]}}}).to_string()
 }
 
@@ -90,4 +93,26 @@ fn a_key_in_a_servers_address_or_arguments_is_masked() {
     world.write("seen", "an-ordinary-team first-0123456789 second-0123456789 third-0123456789");
     let results = world.results_with(&["--mcp", &config.to_string()], [Reply::bash("cat seen")]);
     assert_eq!(results, ["an-ordinary-team [masked key] [masked key] [masked key]"]);
+}
+
+#[test]
+fn a_server_that_comes_back_with_its_tools_in_another_order_changes_no_request() {
+    let tool = |name| format!(r#"{{"name":"{name}","inputSchema":{{"type":"object"}}}}"#);
+    let listing = |first, second| SERVER.replace(r#""tools":["#, &format!(r#""tools":[{},{},"#, tool(first), tool(second)));
+    let script = format!("echo >>starts; if [ -e turned ]; then {}; else {}; fi", listing("b", "a"), listing("a", "b"));
+    let (world, call) = (World::new(), || Reply::call("mcp__s__a", json!({})).thinking("hm"));
+    let mut host = Host::connect(&world, &["--sovereign", "--mcp", &servers(&script)], json!({}));
+    for prompt in ["one", "two", "three"] {
+        world.server.replies([call()]);
+        host.add(prompt, "later");
+        host.row("outcome");
+        if prompt == "two" {
+            world.write("turned", "");
+            host.call("mcp/action", json!({"name": "s", "action": "reconnect"}));
+        }
+    }
+    host.close().ok();
+    assert_eq!((world.read("starts").len(), world.server.last().results()), (2, vec!["half \u{fffd}"; 3]));
+    assert!(world.server.last().said().ends_with(&["two", "three"]));
+    world.assert_requests_only_grew();
 }

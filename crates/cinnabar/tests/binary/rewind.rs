@@ -154,6 +154,19 @@ fn a_failed_capture_is_shown_and_stops_no_work() {
 }
 
 #[test]
+fn a_session_in_the_state_folder_keeps_no_history_of_its_history() {
+    let mut world = World::new();
+    world.set("CINNABAR_HOME", &world.project.display().to_string());
+    let mut host = connect(&world, &[]);
+    for prompt in ["one", "two"] {
+        turn(&world, &mut host, prompt, [Reply::bash("echo x >>mine"), Reply::bash("echo x >>mine")]);
+    }
+    let tracked = host.call("session/facts", json!({})).to_string();
+    assert!(tracked.contains("mine") && !tracked.contains("file-history"), "{tracked}");
+    host.close().ok();
+}
+
+#[test]
 fn a_huge_file_is_named_and_git_gets_nothing() {
     let world = World::new();
     shell(&world, "git init -q; truncate -s 10G huge");

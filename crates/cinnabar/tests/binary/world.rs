@@ -38,7 +38,10 @@ pub struct Ran {
 
 impl World {
     pub fn new() -> Self {
-        let folder = tempfile::tempdir().unwrap();
+        Self::within(tempfile::tempdir().unwrap())
+    }
+
+    pub fn within(folder: tempfile::TempDir) -> Self {
         let (root, server) = (folder.path().canonicalize().unwrap(), Server::start());
         let project = root.join("project");
         fs::create_dir_all(project.join(".git")).unwrap();

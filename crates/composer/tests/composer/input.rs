@@ -148,3 +148,24 @@ fn any_split_of_any_bytes_decodes_the_same() {
         assert_eq!(decode(split(&mut rng, &bytes)), decode([&bytes]), "seed {seed}");
     }
 }
+
+#[test]
+fn mangled_input_leaves_a_draft_that_cannot_act_on_the_terminal() {
+    let samples = [
+        "word 語\x1b[13;2u\x1b[97:65;2u\x1b[27;6;95~\x1bb\x7f\x1b[1;5D\x1bOH\x17\x19",
+        "\x1b[200~one\r\ntwo\t🦀\x1b[201~\x1b[<0;12;7M\x1b[<64;1;1m\x1b[M !!\x1b[I",
+        "\x1b]11;rgb:ffff/0000/0000\x07\x1bP1$r0m\x1b\\\x1b[?1;2c\x1b[12;40R\x1b[?2026;2$y\x1b[?1u",
+    ];
+    for bytes in cinnabar_testkit::fuzz::bytes(2000, &samples) {
+        let mut composer = Composer::default();
+        for input in [decode([&*bytes]), decode(bytes.chunks(3))].into_iter().flatten() {
+            match input {
+                Input::Key(key) => _ = composer.key(key),
+                Input::Paste(text) => composer.paste(&text).unwrap(),
+                _ => {}
+            }
+        }
+        composer.layout(9, 4);
+        assert!(!composer.shown().contains(['\x1b', '\x07', '\r']));
+    }
+}

@@ -1,6 +1,6 @@
 //! Roles: the kinds of agent. Two are built in, and `--agent-defs` and each Markdown file in an `agents` folder add more.
 
-mod definition;
+pub(crate) mod definition;
 mod studio;
 
 use std::{fs, path::PathBuf, sync::LazyLock};

@@ -1,7 +1,8 @@
 //! Streams as particular servers write them. Whole exchanges are tested through the binary.
 
 use cinnabar_protocol::Stop;
-use cinnabar_session::{Block, model::Dialect};
+use cinnabar_session::{Block, Fields, model::Dialect};
+use cinnabar_testkit::fuzz;
 use serde_json::{Value, json};
 
 use crate::{draft::Draft, sse::Events};
@@ -22,7 +23,8 @@ fn decode(dialect: Dialect, chunks: &[&[u8]]) -> (Vec<Block>, Stop) {
     (draft.blocks, stop)
 }
 
-/// Decodes `events`, split at every byte in turn, and compares the blocks as the log would hold them.
+/// Decodes `events`, split at every byte in turn, and compares the blocks as the log would hold them. Then it
+/// tries mangled forms of them.
 #[track_caller]
 fn check(dialect: Dialect, events: &[Value], expected: Value) {
     let stream = wire(events);
@@ -30,6 +32,31 @@ fn check(dialect: Dialect, events: &[Value], expected: Value) {
         let (head, tail) = stream.as_bytes().split_at(split);
         assert_eq!(json!(decode(dialect, &[head, tail]).0), expected, "split at {split}");
     }
+    fuzz::bytes(300, &[stream]).for_each(|stream| survives(dialect, &stream));
+    for events in fuzz::json(300, &[events.into()]) {
+        survives(dialect, wire(events.as_array().map_or(&[], |events| events)).as_bytes());
+    }
+}
+
+/// Any stream is refused, or else gives a reply that its pieces give too, and that can be recorded and replayed.
+fn survives(dialect: Dialect, stream: &[u8]) {
+    let [whole, pieces] = [stream.len().max(1), 7].map(|size| {
+        let mut watch = |_: crate::Event<'_>| {};
+        let (mut draft, mut events, mut decoder) =
+            (Draft::new(&mut watch), Events::default(), super::adapter(dialect).decoder());
+        stream.chunks(size).try_for_each(|it| events.feed(it, &mut |data| decoder.event(data, &mut draft))).ok()?;
+        let arrived = draft.blocks.clone();
+        draft.finish(|_| false);
+        for call in draft.blocks.iter().filter_map(Block::as_call) {
+            assert!(serde_json::from_str::<Fields>(&call.arguments).is_ok() && !call.id.is_empty());
+            assert!((1..=64).contains(&call.name.len()));
+        }
+        // A boundary holds blocks about this far down.
+        let recorded = (0..12).fold(json!(draft.blocks), |inner, _| json!([inner]));
+        assert_eq!(serde_json::from_str::<Value>(&recorded.to_string()).unwrap(), recorded);
+        Some(arrived)
+    });
+    assert_eq!(whole, pieces);
 }
 
 fn chat(deltas: &[Value]) -> Vec<Value> {

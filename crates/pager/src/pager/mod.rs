@@ -74,8 +74,12 @@ impl Pager {
         self.is_near_top && self.earlier().is_some()
     }
 
-    /// Takes new items. Those of records that are held already are passed over.
+    /// Takes new items. Those of records that are held already are passed over. While no one reads further up,
+    /// the oldest make way.
     pub fn push(&mut self, items: Vec<Logged>) {
+        if self.is_following() && self.search.is_none() && self.selection.is_none() && self.picked.is_none() {
+            self.sheet.transcript.shed();
+        }
         let draft_start = self.sheet.transcript.settled().end;
         if self.sheet.transcript.push(items) {
             self.forget_places();

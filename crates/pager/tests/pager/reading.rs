@@ -30,6 +30,27 @@ fn a_page_adds_to_what_it_overlaps_and_replaces_what_it_does_not() {
 }
 
 #[test]
+fn a_long_chat_sheds_its_start_unless_that_is_being_read_and_paging_brings_all_of_it_back() {
+    let round = |number: u64| {
+        let id = number.to_string();
+        let aside = Item::Notice { tone: Tone::Info, text: "meanwhile".to_owned() };
+        [prompt(&id), call(&id, "Bash", json!({"command": "make"})), aside, ended(&id, ToolStatus::Ok, "built")]
+    };
+    let (items, mut pager, mut reader) = (log(1, (0..1500).flat_map(round)), Pager::default(), Pager::default());
+    for some in items.chunks(61) {
+        pager.push(some.to_vec());
+        reader.push(some.to_vec());
+        reader.to_top();
+    }
+    assert!(pager.plain().len() < reader.plain().len() / 2);
+    assert_eq!((pager.earlier(), reader.earlier()), (Some(Page::END), None));
+    for page in items.rchunks(97) {
+        pager.prepend(Page { items: page.to_vec(), earlier: Some(page[0].seq).filter(|seq| *seq > 1) });
+    }
+    assert!(pager.plain() == reader.plain() && pager.earlier().is_none());
+}
+
+#[test]
 fn an_ending_waits_for_its_call_on_an_older_page() {
     let mut pager = holding([ended("a", ToolStatus::Ok, "built")]);
     screen(&mut pager, 40, 5);

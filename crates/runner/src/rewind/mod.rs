@@ -88,8 +88,10 @@ impl Session {
     ) -> oneshot::Receiver<T> {
         let history = Arc::clone(self.checkpoints.history.get_or_init(|| {
             let home = &self.given.home;
-            let apart = [&home.state, &home.sessions, self.tools.scratch.path()].map(path::resolve).into();
-            Arc::new(Mutex::new(History::new(&self.shelf(), &self.id().to_string(), self.given.env.clone(), apart)))
+            // The shelf is named apart from the state folder, since a session may work in that very folder.
+            let shelf = self.shelf();
+            let apart = [&home.state, &home.sessions, shelf.folder(), self.tools.scratch.path()].map(path::resolve).into();
+            Arc::new(Mutex::new(History::new(&shelf, &self.id().to_string(), self.given.env.clone(), apart)))
         }));
         let ((done, is_done), (answer, result)) = (oneshot::channel(), oneshot::channel());
         let earlier = locked(&self.checkpoints.last_job).replace(is_done);

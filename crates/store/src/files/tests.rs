@@ -66,6 +66,25 @@ async fn damage_anywhere_costs_only_the_records_that_it_touches() {
 }
 
 #[tokio::test]
+async fn a_mangled_log_gives_only_true_records_and_grows_again() {
+    let entries: Vec<Entry> = (1..=6).map(|seq| note(seq, "a \"note\" 語\n")).collect();
+    let (_root, store, id, log) = closed(&entries).await;
+    for mangled in cinnabar_testkit::fuzz::bytes(100, &[fs::read(&log).unwrap()]).filter(|log| !log.is_empty()) {
+        fs::write(&log, &*mangled).unwrap();
+        let (read, damage) = read_all(&store, id, Cursor::default()).await;
+        assert!(read.iter().all(|entry| entries.contains(entry)));
+        assert_eq!(read_all_back(&store, id).await, (read.clone(), damage));
+        let lease = store.open(id).await.unwrap().lease;
+        let kept = read_all(&store, id, Cursor::default()).await.0;
+        let next = note(kept.last().map_or(1, |last| last.seq + 1), "next");
+        store.append(lease, std::slice::from_ref(&next)).await.unwrap();
+        store.close(lease).await.unwrap();
+        assert!(kept.starts_with(&read));
+        assert_eq!(read_all(&store, id, Cursor::default()).await.0, [kept, vec![next]].concat());
+    }
+}
+
+#[tokio::test]
 async fn a_log_that_an_editor_saved_reads_the_same() {
     let entries = [note(1, "a"), note(2, "b")];
     let (_root, store, id, log) = closed(&entries).await;

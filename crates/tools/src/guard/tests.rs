@@ -1,5 +1,6 @@
 //! Verdicts alone: nothing here runs a command.
 
+mod mangled;
 mod private;
 
 use std::{fs, os::unix::fs::symlink, path::PathBuf};

@@ -41,7 +41,7 @@ fn run_of(host: &mut Host) -> Value {
 #[test]
 fn a_script_directs_agents_and_only_its_result_reaches_the_model() {
     let world = World::new();
-    let script = "export const meta = {name: 'survey'}
+    let script = "export\u{a0}const  meta = {name: 'survey'}
         phase('Find')
         const schema = {type: 'object', properties: {files: {type: 'array'}}, required: ['files']}
         const {files} = await agent(`list ${args.folder}`, {label: 'lister', schema})

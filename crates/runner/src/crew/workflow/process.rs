@@ -38,6 +38,7 @@ impl Script {
         }
         // JavaScript cuts text in the middle of a character.
         text::mend_surrogates(&mut beat);
+        text::check_nesting(&beat).map_err(|why| anyhow!("the script gave a value that {why}"))?;
         serde_json::from_slice(&beat).context("the script gave a value that cannot be read")
     }
 }
