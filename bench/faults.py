@@ -171,19 +171,19 @@ class Trial:
             return [Path("/proc", str(self.window.process.pid))]
         return [process for process in processes(self.bench) if ROLES[role] in read(process / "cmdline")]
 
-    def call(self, method: str, params: Json) -> Json:
-        """The runner's result, which is empty if there is no runner to give one."""
+    def call(self, method: str, params: Json) -> Any:
+        """The runner's result, or None if there is no runner to give one."""
         for path in self.bench.home.glob(f"run/*/{self.id}.sock"):
             with suppress(OSError), socket.socket(socket.AF_UNIX) as link:
                 link.settimeout(PATIENCE)
                 link.connect(str(path.resolve()))
                 link.sendall(f"{json.dumps({'jsonrpc': '2.0', 'id': 1, 'method': method, 'params': params})}\n".encode())
-                return dict(json.loads(link.makefile().readline() or "{}").get("result", {}))
-        return {}
+                return json.loads(link.makefile().readline() or "{}").get("result")
+        return None
 
     def queue(self, kind: str) -> bool:
         mark = self.model.mark(kind)
-        if self.call("queue/add", {"type": "prompt", "content": mark}).get("accepted"):
+        if self.call("queue/add", {"type": "prompt", "content": mark}) == {"accepted": True}:
             self.accepted.add(mark)
         return mark in self.accepted
 
@@ -209,7 +209,7 @@ class Trial:
     def work(self) -> None:
         """Gives a job by the window and one by the socket, and returns while the crew is at them."""
         self.type()
-        self.until("a runner", lambda: self.call("session/facts", {}), self.type)
+        self.until("a runner", lambda: self.call("session/ping", {}) is not None, self.type)
         goal = self.model.requests + self.rng.randrange(1, 16)
         self.queue("job")
         self.until("the crew to work", lambda: self.model.requests >= goal, self.type)
@@ -306,7 +306,7 @@ def soak(trial: Trial, minutes: float) -> None:
         for _ in range(10):
             trial.work()
             time.sleep(0.1)
-        trial.settle()
+        time.sleep(1)
         for role, process in own.items():
             if not (kilobytes := re.findall(r"^RssAnon:\s+(\d+)", read(process / "status"), re.M)):
                 raise Fault(f"the {role} has ended")

@@ -108,7 +108,8 @@ pub fn scalar(kind: &str, value: Value, schema: &Value) -> Result<Value, String>
         return word.map(|&word| word.into()).ok_or_else(|| format!("it must be one of {}", words.join(", ")));
     }
     // Some programs write every number with a point.
-    let whole = value.as_f64().filter(|number| kind == "integer" && number.fract() == 0.0 && (0.0..1e15).contains(number));
+    let whole =
+        value.as_f64().filter(|number| kind == "integer" && number.fract() == 0.0 && (0.0..1e15).contains(number));
     let value = whole.map_or(value, |number| (number as u64).into());
     let (fits, wanted) = match kind {
         "string" => (value.is_string(), "a string"),

@@ -56,6 +56,7 @@ fn whatever_is_kept_of_mangled_settings_can_be_used() {
 #[test]
 fn a_whole_number_may_be_written_with_a_point() {
     let schema: Value = serde_json::from_str(SCHEMA).unwrap();
-    let days = |text: &str| check(&format!("{{records: {{retentionDays: {text}}}}}"), &schema).unwrap()["records"].take();
+    let days =
+        |text: &str| check(&format!("{{records: {{retentionDays: {text}}}}}"), &schema).unwrap()["records"].take();
     assert_eq!([days("0.0"), days("0.5")], [json!({"retentionDays": 0}), json!({})]);
 }

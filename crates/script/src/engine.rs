@@ -78,7 +78,8 @@ fn follow<'js>(context: &Ctx<'js>, driver: &Object<'js>, cue: Cue) -> rquickjs::
 
 /// A script is the body of a function, with its lines where they were. Many open by exporting a description.
 fn as_function(script: &str) -> String {
-    let is_meta = |rest: &&str| rest.trim_start().strip_prefix("const").is_some_and(|it| it.trim_start().starts_with("meta"));
+    let is_meta =
+        |rest: &&str| rest.trim_start().strip_prefix("const").is_some_and(|it| it.trim_start().starts_with("meta"));
     let body = script.split_inclusive('\n').map(|line| line.strip_prefix("export").filter(is_meta).unwrap_or(line));
     format!("(async function () {{ {}\n}})", String::from_iter(body))
 }

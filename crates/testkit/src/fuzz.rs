@@ -42,16 +42,16 @@ pub fn seeds(count: u64) -> impl Iterator<Item = Case<u64>> {
 }
 
 pub fn bytes(count: u64, samples: &[impl AsRef<[u8]>]) -> impl Iterator<Item = Case<Vec<u8>>> {
-    cases(count, |rng| mangle(rng, samples))
+    cases(count, move |rng| mangle(rng, samples))
 }
 
 pub fn text(count: u64, samples: &[impl AsRef<[u8]>]) -> impl Iterator<Item = Case<String>> {
-    cases(count, |rng| String::from_utf8_lossy(&mangle(rng, samples)).into_owned())
+    cases(count, move |rng| String::from_utf8_lossy(&mangle(rng, samples)).into_owned())
 }
 
 /// Valid JSON of the wrong shape.
 pub fn json(count: u64, samples: &[Value]) -> impl Iterator<Item = Case<Value>> {
-    cases(count, |rng| {
+    cases(count, move |rng| {
         let mut value = rng.choice(samples).unwrap().clone();
         (0..rng.u8(1..4)).for_each(|_| bend(rng, &mut value));
         value

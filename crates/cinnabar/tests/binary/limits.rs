@@ -45,7 +45,10 @@ fn facts(world: &World) -> String {
 }
 
 fn define(world: &World, name: &str, description: &str) -> String {
-    shell(world, &format!("cinnabar run --agent-defs '{}' go", json!({name: {"description": description, "prompt": "p"}})))
+    shell(
+        world,
+        &format!("cinnabar run --agent-defs '{}' go", json!({name: {"description": description, "prompt": "p"}})),
+    )
 }
 
 fn serve(world: &World, script: &str) -> String {

@@ -28,7 +28,8 @@ fn a_runner_outlasts_any_line_and_its_session_opens_again() {
         ("$/cancel_request", json!({"request_id": 1})),
     ];
     let id = u32::MAX;
-    let lines = requests.map(|(method, params)| json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params}));
+    let lines =
+        requests.map(|(method, params)| json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params}));
     let world = World::new();
     world.server.forget();
     let mut host = Host::connect(&world, &[], json!({}));
@@ -73,7 +74,9 @@ fn counts_at_the_end_of_their_range_overflow_nothing() {
     for world in World::each_dialect() {
         world.server.replies(vec![Reply::bash("true").input_tokens(u64::MAX); 4]);
         world.run(&["--format", "json", "go"]).outcome();
-        ["/context", "/cost", "again"].iter().for_each(|line| drop(world.run(&["-c", "--format", "json", line]).outcome()));
+        ["/context", "/cost", "again"]
+            .iter()
+            .for_each(|line| drop(world.run(&["-c", "--format", "json", line]).outcome()));
     }
 }
 
@@ -111,7 +114,9 @@ fn wide_characters_pass_every_cut() {
             Reply::text(format!("{text} END")),
         ]);
         world.run(&["--sovereign", "--log-file", "../log", "--title", short, &text]).ok();
-        ["/export", "/context", "/memory", "/compact"].iter().for_each(|line| drop(world.run(&["-c", "--format", "json", line]).outcome()));
+        ["/export", "/context", "/memory", "/compact"]
+            .iter()
+            .for_each(|line| drop(world.run(&["-c", "--format", "json", line]).outcome()));
         world.cinnabar(&["sessions"]).ok();
         world.window(&["-c"]).shows("context left").press(LEFT).shows("CONCOURSE");
     }

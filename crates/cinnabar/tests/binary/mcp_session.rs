@@ -98,7 +98,8 @@ fn a_key_in_a_servers_address_or_arguments_is_masked() {
 #[test]
 fn a_server_that_comes_back_with_its_tools_in_another_order_changes_no_request() {
     let tool = |name| format!(r#"{{"name":"{name}","inputSchema":{{"type":"object"}}}}"#);
-    let listing = |first, second| SERVER.replace(r#""tools":["#, &format!(r#""tools":[{},{},"#, tool(first), tool(second)));
+    let listing =
+        |first, second| SERVER.replace(r#""tools":["#, &format!(r#""tools":[{},{},"#, tool(first), tool(second)));
     let script = format!("echo >>starts; if [ -e turned ]; then {}; else {}; fi", listing("b", "a"), listing("a", "b"));
     let (world, call) = (World::new(), || Reply::call("mcp__s__a", json!({})).thinking("hm"));
     let mut host = Host::connect(&world, &["--sovereign", "--mcp", &servers(&script)], json!({}));

@@ -90,7 +90,8 @@ impl Session {
             let home = &self.given.home;
             // The shelf is named apart from the state folder, since a session may work in that very folder.
             let shelf = self.shelf();
-            let apart = [&home.state, &home.sessions, shelf.folder(), self.tools.scratch.path()].map(path::resolve).into();
+            let apart =
+                [&home.state, &home.sessions, shelf.folder(), self.tools.scratch.path()].map(path::resolve).into();
             Arc::new(Mutex::new(History::new(&shelf, &self.id().to_string(), self.given.env.clone(), apart)))
         }));
         let ((done, is_done), (answer, result)) = (oneshot::channel(), oneshot::channel());
