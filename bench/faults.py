@@ -63,6 +63,8 @@ class Crew(Model):
         self.RequestHandlerClass = Reading
         self.rng, self.numbers, self.lock = random.Random(seed), count(), threading.Lock()
         self.requests = self.summaries = 0
+        # The share of jobs that also launch a new crewmate.
+        self.hiring = 0.0
         # What has been in a request, and so must be on disk.
         self.seen: set[str] = set()
 
@@ -90,7 +92,7 @@ class Crew(Model):
         if "JOB#" not in news:
             return []
         orders = [self.send(name, "order") for name in self.rng.sample(CREW, 3)]
-        return [*orders, self.command(), *([self.launch("extra")] if self.rng.random() < 0.05 else [])]
+        return [*orders, self.command(), *([self.launch("extra")] if self.rng.random() < self.hiring else [])]
 
     def crewmate(self) -> list[Call]:
         steps = [[self.command()], [self.send("main", "note")], [self.send(self.rng.choice(CREW), "note")], []]
@@ -289,7 +291,7 @@ class Trial:
 
 
 def kills(trial: Trial, number: int) -> None:
-    killed = Counter[str]()
+    killed, trial.model.hiring = Counter[str](), 0.05
     for _ in range(number):
         trial.work()
         killed.update(trial.kill())
@@ -298,7 +300,10 @@ def kills(trial: Trial, number: int) -> None:
 
 
 def soak(trial: Trial, minutes: float) -> None:
-    """The first quarter warms up. Memory is flat if no process weighs more in the last quarter than in the second."""
+    """Memory is flat if no process weighs much more in the last quarter than in the second.
+
+    The crew stays the same, since each new crewmate keeps an entry on the roll.
+    """
     weights: dict[str, list[float]] = {role: [] for role in ["window", *ROLES]}
     trial.work()
     own, end = {role: trial.in_role(role)[0] for role in weights}, time.monotonic() + minutes * 60

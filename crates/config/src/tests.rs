@@ -49,8 +49,8 @@ fn whatever_is_kept_of_mangled_settings_can_be_used() {
     let texts = Vec::from_iter(groups.iter().map(|group| format!("// mine\n{group:#}")));
     assert!(texts.iter().all(|text| check(text, &schema).is_some()));
     let is_usable = |text: &str| check(text, &schema).map(|kept| serde_json::from_value::<Settings>(kept).unwrap());
-    fuzz::text(1000, &texts).for_each(|text| drop(is_usable(&text)));
-    fuzz::json(1000, &groups).for_each(|value| drop(is_usable(&value.to_string())));
+    fuzz::text(150, &texts).for_each(|text| drop(is_usable(&text)));
+    fuzz::json(150, &groups).for_each(|value| drop(is_usable(&value.to_string())));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
+    sync::{Arc, OnceLock},
     time::Duration,
 };
 
@@ -78,6 +79,8 @@ fn header_map(headers: &BTreeMap<String, String>) -> anyhow::Result<HashMap<Head
 pub(crate) struct Process {
     seen: watch::Receiver<Seen>,
     stop: DropGuard,
+    /// Set once it has been cut off for a message over the limit.
+    overran: Arc<OnceLock<()>>,
 }
 
 #[derive(Default)]
@@ -99,19 +102,22 @@ impl Process {
         let socket = shell.serve(&shared.options.folder, &words, env).await.context("cannot start it")?;
         let ((sender, seen), stop) = (watch::channel(Seen::default()), CancellationToken::new());
         tokio::spawn(watch_over(shell, sender, stop.clone()));
-        Ok((Self { seen, stop: stop.drop_guard() }, socket))
+        Ok((Self { seen, stop: stop.drop_guard(), overran: Arc::default() }, socket))
     }
 
     pub async fn open(&self, socket: UnixStream, listener: Listener) -> Result<Service, Fault> {
         let (read, write) = socket.into_split();
         let (mended, sink) = tokio::io::duplex(64 * 1024);
-        tokio::spawn(mend_lines(read, sink));
+        tokio::spawn(mend_lines(read, sink, Arc::clone(&self.overran)));
         let transport = AsyncRwTransport::new_client(mended, write).with_max_line_length(MESSAGE_BYTES);
         Ok(serve_client(listener, transport).await?)
     }
 
     /// The fault, or better the way the process ended, with its last words.
     pub async fn explain(&self, fault: &Fault) -> String {
+        if self.overran.get().is_some() {
+            return format!("it sent a message over the limit of {} MiB", MESSAGE_BYTES >> 20);
+        }
         if matches!(fault, Fault::Closed | Fault::Broken(_)) {
             self.exited(EXIT_PATIENCE).await;
         }
@@ -166,11 +172,19 @@ async fn watch_over(mut shell: Shell, seen: watch::Sender<Seen>, stop: Cancellat
 }
 
 /// The library passes over a line that it cannot parse, which would leave a call waiting for its deadline.
-async fn mend_lines(source: impl AsyncRead + Unpin, mut sink: DuplexStream) -> std::io::Result<()> {
+async fn mend_lines(
+    source: impl AsyncRead + Unpin,
+    mut sink: DuplexStream,
+    overran: Arc<OnceLock<()>>,
+) -> std::io::Result<()> {
     let mut source = BufReader::new(source);
     loop {
         let mut line = Vec::new();
         if (&mut source).take(MESSAGE_BYTES as u64).read_until(b'\n', &mut line).await? == 0 {
+            return Ok(());
+        }
+        if line.len() == MESSAGE_BYTES && !line.ends_with(b"\n") {
+            overran.get_or_init(|| ());
             return Ok(());
         }
         text::mend_surrogates(&mut line);

@@ -31,6 +31,17 @@ pub fn release_memory() {
     tokio::task::spawn_blocking(trim);
 }
 
+/// Has later threads share the heaps that there are. Glibc would make eight for each core, and under a busy crew each
+/// fills with gaps that it cannot hand back.
+pub fn share_heaps() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    #[expect(unsafe_code, reason = "no crate wraps it")]
+    // SAFETY: it takes no pointer, and sets the limit under the allocator's own lock.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 2);
+    }
+}
+
 fn trim() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     #[expect(unsafe_code, reason = "no crate wraps it")]

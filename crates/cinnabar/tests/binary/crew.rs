@@ -216,7 +216,7 @@ fn a_bad_launch_is_refused_with_its_reason_and_leaves_nothing() {
 
 #[test]
 fn with_no_one_to_ask_or_while_planning_a_grandchild_writes_nothing() {
-    for (mode, reason) in [("default", "needs approval"), ("apollo", "plan")] {
+    for (mode, reason) in [("default", "needs approval"), ("apollo", "read-only")] {
         let world = World::new();
         cast(&world, |who, results, _| match (who, results) {
             ("go", 0) => agent("child", json!({})),
@@ -225,7 +225,7 @@ fn with_no_one_to_ask_or_while_planning_a_grandchild_writes_nothing() {
             _ => Reply::text("done"),
         });
         world.run(&["--mode", mode, "go"]);
-        has(&last_of(&world, "grandchild").results()[0].to_lowercase(), reason);
+        has(last_of(&world, "grandchild").results()[0], reason);
         assert!(!world.has("f") && last_of(&world, "go").results().len() == 1);
     }
 }

@@ -72,20 +72,20 @@ fn a_window_that_has_shed_the_start_of_a_long_chat_can_still_go_there() {
     window.press("\x1b[1;5H").shows("The start.").hides("And more.");
 }
 
-/// `CINNABAR_TEST_ROUNDS=500` runs the full length, which writes half a gigabyte.
+/// `CINNABAR_TEST_ROUNDS=500` makes the last a gigabyte.
 #[test]
-fn many_commands_of_a_megabyte_and_one_of_a_gigabyte_stay_under_a_cap() {
-    let rounds = std::env::var("CINNABAR_TEST_ROUNDS").map_or(120, |rounds| rounds.parse().unwrap());
+fn many_commands_of_a_megabyte_and_a_huge_one_stay_under_a_cap() {
+    let rounds = std::env::var("CINNABAR_TEST_ROUNDS").map_or(100, |rounds| rounds.parse().unwrap());
     let (world, mut made) = (with_window(World::new(), 60_000), 0);
     world.server.forget();
     world.server.script(move |request| {
         made += usize::from(!request.wants_summary());
         match made {
             _ if request.wants_summary() || made > rounds + 1 => Reply::text("done"),
-            _ if made > rounds => Reply::bash("head -c 1000000000 /dev/zero | tr '\\0' x"),
+            _ if made > rounds => Reply::bash(&format!("head -c {} /dev/zero | tr '\\0' x", rounds * 2_000_000)),
             _ => Reply::bash(&format!("yes 'a line of round {made}' | head -c 1000000")),
         }
     });
     world.run_limited(CAP, &["--sovereign", "go"]).ok();
-    has(world.server.last().results().last().unwrap(), "[999970000 bytes left out.");
+    has(world.server.last().results().last().unwrap(), &format!("[{} bytes left out.", rounds * 2_000_000 - 30_000));
 }

@@ -101,7 +101,7 @@ limits! {
 
     settings "A settings file" => |it| huge(it, &format!("{CONFIG}/settings.json"), "run go");
     mcp_file "An MCP file" => |it| huge(it, ".mcp.json", "run go");
-    logins "The file of logins" => |it| huge(it, &format!("{CONFIG}/logins.json"), "login --key anthropic <<<sk-0123456789abcdef");
+    logins "The file of logins" => |it| huge(it, "../home/.local/state/cinnabar/credentials/logins.json", "login --key anthropic <<<sk-0123456789abcdef");
     instructions "An instruction file" => |it| huge(it, "AGENTS.md", "run go");
     skill "A skill" => |it| huge(it, ".cinnabar/skills/big/SKILL.md", "run go");
     role "A role" => |it| huge(it, ".cinnabar/agents/big.md", "run go");
@@ -125,7 +125,7 @@ limits! {
 
     command "A command" => |it| call(it, "Bash", json!({"command": format!(": {}", x(1 << 20))}));
     shell_nesting "Nesting of a shell line" => |it| {
-        let nested = |depth| Reply::bash(&format!("{}ls{}", "( ".repeat(depth), " )".repeat(depth)));
+        let nested = |depth| Reply::bash(&format!("{}ls{}", "{ ".repeat(depth), "; }".repeat(depth)));
         told(it, "", (1..=12).chain([100_000]).map(nested));
         let request = it.server.last();
         assert!(request.results()[12].contains("needs approval"));
@@ -149,12 +149,12 @@ limits! {
         call(it, "mcp__cinnabar__render_tui", json!({"command": "true", "keys": vec!["a"; 101]}))
     };
     sleep "Sleep" => |it| call(it, "Sleep", json!({"seconds": 3601}));
-    monitor_timeout "A monitor's timeout" => |it| {
+    monitor_timeout "A monitor's `timeout_ms`" => |it| {
         call(it, "Monitor", json!({"command": "true", "description": "d", "timeout_ms": 3_600_001}))
     };
     monitor_lines "A monitor's lines in a minute" => |it| flooding(it, "yes");
     monitor_bytes "A monitor's output in a minute" => |it| flooding(it, &format!("yes {}", x(900)));
-    service_wait "A wait for a service" => |it| {
+    service_wait "A service's `timeout_ms`" => |it| {
         call(it, "Service", json!({"op": "start", "name": "s", "command": "true", "timeout_ms": 600_001}))
     };
     ready_log "A service's `ready_log`" => |it| {
@@ -168,7 +168,7 @@ limits! {
         it.user_settings(json!({"events": {"hooks": {"turn.start": [{"run": HUGE}]}}}));
         shell(it, "cinnabar run go")
     };
-    mcp_message "A message from an MCP server" => |it| serve(it, HUGE);
+    mcp_message "A message from an MCP server" => |it| serve(it, &format!("{HUGE}; sleep 600"));
     mcp_schema "An MCP tool's schema" => |it| {
         let schema = format!(r#"{{"type":"object","properties":{{"a":{{"description":"'$({})'"}}}}}}"#, "seq -s- 40000");
         serve(it, &SERVER.replace(r#"{"type":"object"}"#, &schema))

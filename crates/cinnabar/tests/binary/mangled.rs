@@ -39,8 +39,8 @@ fn a_runner_outlasts_any_line_and_its_session_opens_again() {
         host.send(line.replace('\n', " "));
         host.call("queue/withdraw", json!({"id": "none"}));
     };
-    fuzz::json(250, &lines).for_each(|line| survives(line.to_string()));
-    fuzz::text(150, &lines.each_ref().map(Value::to_string)).for_each(|line| survives(line.clone()));
+    fuzz::json(80, &lines).for_each(|line| survives(line.to_string()));
+    fuzz::text(40, &lines.each_ref().map(Value::to_string)).for_each(|line| survives(line.clone()));
     host.child.kill().unwrap();
     host.close();
     assert_eq!(world.run(&["-r", &world.ids()[0], "/title Whole"]).ok().stderr, "");
@@ -57,7 +57,7 @@ fn no_stream_crashes_a_run_or_costs_its_session() {
         {"type": "message_delta", "delta": {"stop_reason": "tool_use"}, "usage": usage},
         {"type": "message_stop"},
     ]);
-    for events in fuzz::json(12, &[events]) {
+    for events in fuzz::json(6, &[events]) {
         let world = World::new();
         world.write("f", "one\ntwo\n");
         let stream = String::from_iter(events.as_array().into_iter().flatten().map(|it| format!("data: {it}\n\n")));

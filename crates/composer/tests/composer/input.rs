@@ -165,7 +165,6 @@ fn mangled_input_leaves_a_draft_that_cannot_act_on_the_terminal() {
                 _ => {}
             }
         }
-        composer.layout(9, 4);
-        assert!(!composer.shown().contains(['\x1b', '\x07', '\r']));
+        assert!(composer.layout(40, 40).rows.iter().flatten().all(|(text, _)| !text.contains(char::is_control)));
     }
 }

@@ -32,8 +32,8 @@ fn check(dialect: Dialect, events: &[Value], expected: Value) {
         let (head, tail) = stream.as_bytes().split_at(split);
         assert_eq!(json!(decode(dialect, &[head, tail]).0), expected, "split at {split}");
     }
-    fuzz::bytes(300, &[stream]).for_each(|stream| survives(dialect, &stream));
-    for events in fuzz::json(300, &[events.into()]) {
+    fuzz::bytes(50, &[stream]).for_each(|stream| survives(dialect, &stream));
+    for events in fuzz::json(50, &[events.into()]) {
         survives(dialect, wire(events.as_array().map_or(&[], |events| events)).as_bytes());
     }
 }

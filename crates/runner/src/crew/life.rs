@@ -52,7 +52,10 @@ pub async fn run(lead: Arc<Session>, id: SessionId, stop: CancellationToken) {
 }
 
 async fn work(lead: &Arc<Session>, mate: &Mate, stop: &CancellationToken) -> anyhow::Result<Ending> {
-    let places = lead.crew.places.get_or_init(|| std::array::from_fn(|_| Arc::new(Semaphore::new(WIDTH))));
+    let places = lead.crew.places.get_or_init(|| {
+        cinnabar_os::machine::share_heaps();
+        std::array::from_fn(|_| Arc::new(Semaphore::new(WIDTH)))
+    });
     let places = &places[(mate.descent.depth as usize).clamp(1, places.len()) - 1];
     let Some(_place) = stop.run_until_cancelled(places.acquire()).await else { anyhow::bail!("it had not started") };
     // Boxed, so that a crewmate that waits for its place takes next to no memory.

@@ -55,13 +55,13 @@ pub struct More {
 impl More {
     /// Each wish is `network`, `off` or a path. Where there is no sandbox, they mean nothing.
     pub(crate) fn read(command: &str, wishes: &[String], reason: &str, view: &View) -> Result<Self> {
+        ensure!(wishes.len() <= MAX_WISHES, "`sandbox` takes at most {MAX_WISHES} entries.");
         let guard = view.context.guard.get();
         let Some(Ok((sandbox, _))) = guard.sandbox() else { return Ok(Self::default()) };
         ensure!(
             wishes.is_empty() || !reason.trim().is_empty(),
             "With `sandbox`, give a `reason` for the user to read."
         );
-        ensure!(wishes.len() <= MAX_WISHES, "`sandbox` takes at most {MAX_WISHES} entries.");
         let is = |wish: &String, word| wish.trim().eq_ignore_ascii_case(word);
         // A line that is sure to be stopped asks to leave at once, so that the user is not asked twice.
         let must_leave = wishes.is_empty() && guard.must_leave_sandbox(command, &view.folder);

@@ -26,7 +26,7 @@ pub fn check(row: &str, trial: fn(&World) -> String) {
     let limit = page().find(|(name, _)| *name == row).unwrap().1.replace(',', "");
     let said = trial(&World::new());
     // Digits in a path or an id are no limit.
-    let padded = format!(" {said} ").replace(['\n', ';', '"', ','], " ").replace(". ", " ");
+    let padded = format!(" {said} ").replace(['\n', ';', '"', ',', ')'], " ").replace(". ", " ");
     let ending = &said[said.ceil_char_boundary(said.len().saturating_sub(1500))..];
     assert!(padded.contains(&format!(" {limit} ")), "{limit} is not named in: {ending}");
 }
@@ -81,7 +81,12 @@ pub fn fetch(world: &World, page: Reply) -> String {
 
 pub fn flooding(world: &World, command: &str) -> String {
     let watch = Reply::call("Monitor", json!({"command": command, "description": "d"}));
-    told(world, "--sovereign", [watch].into_iter().chain(vec![Reply::call("Sleep", json!({"seconds": 20})); 2]))
+    world.server.script(move |request| match request.results().len() {
+        0 => watch.clone(),
+        _ if heard(request).contains("flooding") => Reply::text("done"),
+        steps => Reply::call("Sleep", json!({"seconds": steps as f64 / 50.0})),
+    });
+    shell(world, "cinnabar run --sovereign --max-time 20s go") + &heard(&world.server.last())
 }
 
 /// The refusal of a prompt that has these fields.
