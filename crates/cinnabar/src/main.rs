@@ -19,6 +19,8 @@ mod login;
 mod mcp;
 mod multiplex;
 mod perf;
+#[cfg(test)]
+mod reference;
 mod roster;
 mod run;
 mod runner;

@@ -27,3 +27,4 @@ pub use guard::{Guard, Verdict, Zones, wildcard};
 pub use prepared::Prepared;
 pub use roster::{Needs, Roster};
 pub use shells::{ShellEnd, Shells};
+pub use table::built_in_specs;

@@ -90,6 +90,10 @@ pub static TOOLS: &[Tool] = &[
 
 pub const SEARCH: &str = "ToolSearch";
 
+pub fn built_in_specs() -> impl Iterator<Item = ToolSpec> {
+    TOOLS.iter().map(Tool::spec)
+}
+
 fn parse<T: Action + DeserializeOwned + 'static>(input: Value) -> Result<Box<dyn Action>> {
     Ok(Box::new(serde_path_to_error::deserialize::<_, T>(input)?))
 }

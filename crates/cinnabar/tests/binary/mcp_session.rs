@@ -5,6 +5,7 @@ use serde_json::json;
 
 use crate::{
     window::{ENTER, ESC},
+    host::Host,
     world::{World, has},
 };
 
@@ -20,7 +21,7 @@ pub const SERVER: &str = r#"while read -r line; do
   printf '{"jsonrpc":"2.0",%s,"result":%s}\n' "$id" "$result"
 done"#;
 
-fn servers(script: &str) -> String {
+pub fn servers(script: &str) -> String {
     json!({"mcpServers": {"s": {"command": "bash", "args": ["-c", script]}}}).to_string()
 }
 
@@ -139,4 +140,27 @@ fn the_chat_asks_a_servers_form_field_by_field() {
     let visit = json!({"mode": "url", "message": "Pay", "url": "https://example.com/pay", "elicitationId": "e"});
     ask(visit, "Unpaid.").shows("https://example.com/pay").answer(ESC).shows("Unpaid.");
     assert_eq!(filled(), json!({"action": "decline"}));
+}
+
+#[test]
+fn a_server_that_comes_back_with_its_tools_in_another_order_changes_no_request() {
+    let tool = |name| format!(r#"{{"name":"{name}","inputSchema":{{"type":"object"}}}}"#);
+    let listing =
+        |first, second| SERVER.replace(r#""tools":["#, &format!(r#""tools":[{},{},"#, tool(first), tool(second)));
+    let script = format!("echo >>starts; if [ -e turned ]; then {}; else {}; fi", listing("b", "a"), listing("a", "b"));
+    let (world, call) = (World::new(), || Reply::call("mcp__s__a", json!({})).thinking("hm"));
+    let mut host = Host::connect(&world, &["--sovereign", "--mcp", &servers(&script)], json!({}));
+    for prompt in ["one", "two", "three"] {
+        world.server.replies([call()]);
+        host.add(prompt, "later");
+        host.row("outcome");
+        if prompt == "two" {
+            world.write("turned", "");
+            host.call("mcp/action", json!({"name": "s", "action": "reconnect"}));
+        }
+    }
+    host.close().ok();
+    assert_eq!((world.read("starts").len(), world.server.last().results()), (2, vec!["half \u{fffd}"; 3]));
+    assert!(world.server.last().said().ends_with(&["two", "three"]));
+    world.assert_requests_only_grew();
 }
