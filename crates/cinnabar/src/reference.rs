@@ -14,14 +14,17 @@ Every flag, slash command, setting and tool. This page is generated from the cod
 ";
 
 fn table<const N: usize>(head: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
-    let line = |cells: [String; N]| format!("| {} |\n", cells.map(|cell| cell.replace('|', "\\|").replace('\n', " ")).join(" | "));
+    let line = |cells: [String; N]| {
+        format!("| {} |\n", cells.map(|cell| cell.replace('|', "\\|").replace('\n', " ")).join(" | "))
+    };
     let rows: String = rows.into_iter().map(line).collect();
     if rows.is_empty() { rows } else { format!("\n{}|{}\n{rows}", line(head.map(str::to_owned)), "---|".repeat(N)) }
 }
 
 fn flag(arg: &Arg) -> [String; 2] {
     let long = arg.get_long_and_visible_aliases().unwrap_or_default().into_iter().skip(1);
-    let others = arg.get_short().map(|short| format!("-{short}")).into_iter().chain(long.map(|long| format!("--{long}")));
+    let others =
+        arg.get_short().map(|short| format!("-{short}")).into_iter().chain(long.map(|long| format!("--{long}")));
     let names = Vec::from_iter([arg.to_string()].into_iter().chain(others).map(|name| format!("`{name}`")));
     let choices = Vec::from_iter(arg.get_possible_values().iter().map(|value| format!("`{}`", value.get_name())));
     let choices = if choices.is_empty() { String::new() } else { format!(" ({})", choices.join(", ")) };
@@ -31,7 +34,8 @@ fn flag(arg: &Arg) -> [String; 2] {
 /// `shared` holds the flags that an earlier part has listed for every session.
 fn flags(command: &Command, shared: &[[String; 2]]) -> String {
     let is_own = |arg: &&Arg| !arg.is_hide_set() && !arg.is_global_set() && arg.get_id() != "help";
-    let (known, own): (Vec<_>, Vec<_>) = command.get_arguments().filter(is_own).map(flag).partition(|row| shared.contains(row));
+    let (known, own): (Vec<_>, Vec<_>) =
+        command.get_arguments().filter(is_own).map(flag).partition(|row| shared.contains(row));
     let (also, own) = match known.len() > shared.len() / 2 {
         true => (" It also takes a session's flags.", own),
         false => ("", [own, known].concat()),
@@ -43,12 +47,20 @@ fn flags(command: &Command, shared: &[[String; 2]]) -> String {
 
 fn settings(key: &str, schema: &Value, rows: &mut Vec<[String; 3]>) {
     let named = schema["properties"].as_object().into_iter().flatten().map(|(name, inner)| (&name[..], inner));
-    let inner = Vec::from_iter(named.chain(Some(("*", &schema["additionalProperties"])).filter(|(_, any)| any.is_object())));
+    let inner =
+        Vec::from_iter(named.chain(Some(("*", &schema["additionalProperties"])).filter(|(_, any)| any.is_object())));
     let choices = Vec::from_iter(schema["enum"].as_array().into_iter().flatten().filter_map(Value::as_str));
     let choices = if choices.is_empty() { String::new() } else { format!(" One of `{}`.", choices.join("`, `")) };
+    let is_bare = |name: &str, schema: &Value| name != "*" && schema["description"].is_null() && schema["properties"].is_null();
+    let bare = Vec::from_iter(inner.iter().filter(|(name, schema)| is_bare(name, schema)).map(|(name, _)| *name));
+    let choices = if bare.is_empty() { choices } else { format!(" It has `{}`.", bare.join("`, `")) };
     if let Some(meaning) = schema["description"].as_str().filter(|_| !key.is_empty()) {
         let default = schema.get("default").filter(|default| !default.is_object() && !default.is_null());
-        rows.push([format!("`{key}`"), default.map(|it| format!("`{it}`")).unwrap_or_default(), format!("{meaning}{choices}")]);
+        rows.push([
+            format!("`{key}`"),
+            default.map(|it| format!("`{it}`")).unwrap_or_default(),
+            format!("{meaning}{choices}"),
+        ]);
     }
     // A provider's models are described as those of `models` are.
     for (name, schema) in inner.into_iter().filter(|_| key != "compatProvider.*.models") {

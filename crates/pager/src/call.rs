@@ -172,8 +172,10 @@ impl Call {
                 wrapped_tail(source, answers.unwrap_or(output), 20)
             }
             (Phase::Done, _) if self.tool == "Sleep" => vec![clipped(output)],
-            (Phase::Done, _) if self.tool == "Agent" && text.starts_with("Report from ") => {
-                let report = text.find('\n').map_or(output.end, |at| output.start + at + 1)..output.end;
+            (Phase::Done, _) if self.tool == "Agent" && !is_launch_receipt(text) => {
+                // An imported report has no heading of Cinnabar's.
+                let heading = text.split_inclusive('\n').next().filter(|line| line.starts_with("Report from "));
+                let report = output.start + heading.map_or(0, str::len)..output.end;
                 let (end, note) = letter::fold(source, report.clone(), INDENT).unzip();
                 let shown = part::literal(source, report.start..end.unwrap_or(report.end), theme::FAINT, INDENT);
                 shown.into_iter().chain(note).collect()
@@ -185,6 +187,10 @@ impl Call {
             _ => Vec::new(),
         }
     }
+}
+
+fn is_launch_receipt(result: &str) -> bool {
+    !result.starts_with("Report from ") && result.lines().next().is_some_and(|line| line.contains(letter::DETACHED))
 }
 
 fn exit_code(line: &str) -> Option<i32> {

@@ -33,14 +33,6 @@ fn begun() -> World {
 }
 
 #[test]
-fn the_manual_names_every_command() {
-    let manual = include_str!("../../../../docs/commands.md");
-    for entry in COMMANDS {
-        has(manual, &format!("| `{}`", format!("/{} {}", entry.name, entry.arguments.replace('|', "\\|")).trim_end()));
-    }
-}
-
-#[test]
 fn a_command_is_a_turn_with_no_model_call_and_leaves_nothing_to_list() {
     let world = World::new();
     world.write(".cinnabar/skills/help/SKILL.md", "---\ndescription: Shadows\n---\nbody");

@@ -32,6 +32,7 @@ mod local_model;
 mod login_screens;
 mod logins;
 mod mangled;
+mod manual;
 mod mcp_command;
 mod mcp_session;
 mod memory;

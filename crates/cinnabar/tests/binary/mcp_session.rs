@@ -4,8 +4,8 @@ use cinnabar_testkit::Reply;
 use serde_json::json;
 
 use crate::{
-    window::{ENTER, ESC},
     host::Host,
+    window::{ENTER, ESC},
     world::{World, has},
 };
 

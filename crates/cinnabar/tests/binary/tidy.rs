@@ -2,11 +2,7 @@
 
 use std::{fs, path::Path};
 
-use serde_json::Value;
-
-use crate::world::World;
-
-const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
+pub const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 
 /// Each crate may depend only on those in earlier rows.
 const LAYERS: [&[&str]; 6] = [
@@ -67,44 +63,5 @@ fn only_os_knows_unix_and_the_core_does_no_io() {
         sources(&Path::new(ROOT).join("crates").join(&name).join("src"), &mut |path, text| {
             assert_eq!(forbidden.iter().find(|word| text.contains(*word)), None, "{}", path.display());
         });
-    }
-}
-
-#[test]
-fn the_manual_names_every_flag_and_setting() {
-    let (world, manual) = (World::new(), read("docs/command-line.md"));
-    for command in [
-        "",
-        "run",
-        "sessions list",
-        "sessions search",
-        "sessions cleanup",
-        "sessions copy",
-        "sessions delete",
-        "trust",
-        "runner",
-        "daemon",
-        "serve",
-        "connect",
-        "debug",
-        "local",
-        "health",
-        "services",
-        "login",
-        "schedule add",
-        "schedule list",
-    ] {
-        let help = world.cinnabar(&Vec::from_iter(command.split_whitespace().chain(["--help"]))).ok().stdout;
-        for flag in help.split(|c: char| !c.is_alphanumeric() && c != '-').filter(|word| word.starts_with("--")) {
-            assert!(manual.contains(&format!("`{flag}")), "{flag}");
-        }
-    }
-    let (manual, mut pending) =
-        (read("docs/settings.md"), vec![serde_json::from_str::<Value>(cinnabar_config::SCHEMA).unwrap()]);
-    while let Some(schema) = pending.pop() {
-        for (key, inner) in schema["properties"].as_object().into_iter().flatten() {
-            assert!(manual.contains(&format!("{key}`")) || manual.contains(&format!("{key}.")), "{key}");
-            pending.extend([inner.clone(), inner["additionalProperties"].clone()]);
-        }
     }
 }

@@ -70,7 +70,13 @@ pub struct Direct(pub Served);
 #[async_trait]
 impl Servers for Direct {
     fn tools(&self) -> Vec<ServerTool> {
-        self.0.0.iter().flat_map(cinnabar_mcp::Hub::tools).filter(|tool| tool.is_direct).map(crate::servers::offered).collect()
+        self.0
+            .0
+            .iter()
+            .flat_map(cinnabar_mcp::Hub::tools)
+            .filter(|tool| tool.is_direct)
+            .map(crate::servers::offered)
+            .collect()
     }
 
     fn connecting(&self) -> Vec<String> {
