@@ -2,7 +2,7 @@
 //!
 //! A trial passes its limit under a cap on memory, and returns what was said. That must name the row's limit.
 
-mod rig;
+pub mod rig;
 
 use std::{fs, sync::Arc};
 
@@ -209,4 +209,12 @@ limits! {
     schedule_prompt "A schedule's prompt" => |it| rig::schedule(it, &format!("add --in 1h {}", x((64 << 10) + 1)));
     cron "A cron line" => |it| rig::schedule(it, &format!("add --cron '{}1 * * * *' go", "1,".repeat(200)));
     delay "A schedule's delay" => |it| rig::schedule(it, "add --in 367d go");
+
+    search "The words of a search" => |it| shell(it, &format!("cinnabar sessions search {}", x(1001)));
+    imported_line "A line of an imported transcript" => |it| {
+        shell(it, "truncate -s 300M big.jsonl; cinnabar sessions import pi big.jsonl")
+    };
+    token "A token's file" => |it| huge(it, "token", "connect 127.0.0.1:0 --token-file token runner");
+    greeting "A remote client's greeting" => |it| it.serve_capped().exchange(&[b'{'; 5000]);
+    frame "A remote client's frame" => |it| it.serve_capped().oversized_frame();
 }

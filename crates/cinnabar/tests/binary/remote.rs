@@ -20,6 +20,7 @@ use serde_json::{Value, json};
 
 use self::proxy::Proxy;
 use crate::{
+    limits::rig::under_cap,
     window::{DOWN, ENTER, ESC, LEFT, Window, ctrl},
     world::{BINARY, KEY, World, has},
 };
@@ -39,6 +40,12 @@ pub struct Served {
 impl World {
     pub fn serve(&self, address: &str, flags: &[&str]) -> Served {
         self.serve_with(BINARY, address, flags)
+    }
+
+    pub fn serve_capped(&self) -> Served {
+        self.write("../capped", format!("#!/bin/bash\n{}", under_cap(&format!("exec {BINARY} \"$@\""))));
+        assert!(self.program("chmod", &["+x", "../capped"]).status().unwrap().success());
+        self.serve_with(self.root.join("capped").to_str().unwrap(), "127.0.0.1:0", &[])
     }
 
     fn serve_with(&self, program: &str, address: &str, flags: &[&str]) -> Served {
@@ -108,7 +115,7 @@ impl Served {
     }
 
     /// All that comes back for these bytes, until the server closes.
-    fn exchange(&self, bytes: &[u8]) -> String {
+    pub fn exchange(&self, bytes: &[u8]) -> String {
         let mut socket = TcpStream::connect(&self.address).unwrap();
         socket.write_all(bytes).unwrap();
         rest(socket)

@@ -22,6 +22,12 @@ fn head(kind: u8, number: u64, len: usize) -> Vec<u8> {
     [&[kind][..], &number.to_be_bytes(), &1u32.to_be_bytes(), &(len as u32).to_be_bytes()].concat()
 }
 
+impl Served {
+    pub fn oversized_frame(&self) -> String {
+        self.exchange(&[greeting(self, 9000), head(2, 1, 1 << 30)].concat())
+    }
+}
+
 #[test]
 fn bad_greetings_and_frames_are_refused_by_name_while_a_chat_goes_on() {
     let (mut world, mut client) = (World::new(), World::client());
@@ -42,7 +48,7 @@ fn bad_greetings_and_frames_are_refused_by_name_while_a_chat_goes_on() {
     has(&served.exchange(b"[1]\n"), "not the greeting");
     has(&served.exchange(&[b'{'; 5000]), "over the limit of 4096 bytes");
 
-    has(&served.exchange(&[greeting(&served, 9000), head(2, 1, 1 << 30)].concat()), "over the limit of 16384");
+    has(&served.oversized_frame(), "over the limit of 16384");
     has(&served.exchange(&[greeting(&served, 9000), head(2, 7, 0)].concat()), "a frame is missing");
     served.exchange(&[greeting(&served, 100), head(2, 1, 10)].concat());
     served.logs("a frame took longer than 100ms");

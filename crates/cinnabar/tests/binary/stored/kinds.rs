@@ -172,4 +172,44 @@ pub const KINDS: &[Kind] = &[
         sent: &["Describe the dots.", "Image", "It starts.", "It ends."],
         unsent: &["is lost"],
     },
+    Kind {
+        name: "compressed",
+        make: |world| {
+            say(world, &[], "Pack a bag.", "It is packed.");
+            world.cinnabar(&["sessions", "optimize"]).ok();
+        },
+        label: "Pack a bag.",
+        shown: &["Pack a bag.", "It is packed."],
+        sent: &["Pack a bag.", "It is packed."],
+        unsent: &[],
+    },
+    Kind {
+        name: "imported",
+        make: |world| {
+            let line = |id: &str, parent: Option<&str>, role: &str, text: &str| {
+                let message = json!({"role": role, "content": [{"type": "text", "text": text}]});
+                let session = "507f9ae2-5c51-4069-98ec-0134774e60ac";
+                json!({"type": role, "uuid": id, "parentUuid": parent, "sessionId": session, "cwd": world.project, "message": message})
+            };
+            let lines = [line("a", None, "user", "Name a bird."), line("b", Some("a"), "assistant", "A wren.")];
+            world.write("bird.jsonl", format!("{}\n{}\n", lines[0], lines[1]));
+            world.cinnabar(&["sessions", "import", "claude", "bird.jsonl"]).ok();
+        },
+        label: "Name a bird.",
+        shown: &["Name a bird.", "A wren."],
+        sent: &["Name a bird.", "A wren."],
+        unsent: &[],
+    },
+    Kind {
+        name: "debug",
+        make: |world| {
+            say(world, &[], "Boil an egg.", "It has cracked.");
+            world.server.replies([Reply::call("InspectSession", json!({"view": "transcript"})), Reply::text("Too hot.")]);
+            world.cinnabar(&["debug", &world.ids()[0], "--prompt", "Find the cause."]).ok();
+        },
+        label: "Debug ",
+        shown: &["DEBUG target", "Too hot."],
+        sent: &["Find the cause.", "It has cracked.", "Too hot."],
+        unsent: &[],
+    },
 ];
