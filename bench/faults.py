@@ -171,7 +171,10 @@ class Trial:
     def in_role(self, role: str) -> list[Path]:
         if role == "window":
             return [Path("/proc", str(self.window.process.pid))]
-        return [process for process in processes(self.bench) if ROLES[role] in read(process / "cmdline")]
+        found = [process for process in processes(self.bench) if ROLES[role] in read(process / "cmdline")]
+        # Until it has started its own program, a child looks like its parent.
+        young = {child for process in found for child in below(process)}
+        return [process for process in found if process not in young]
 
     def call(self, method: str, params: Json) -> Any:
         """The runner's result, or None if there is no runner to give one."""
@@ -179,7 +182,9 @@ class Trial:
             with suppress(OSError), socket.socket(socket.AF_UNIX) as link:
                 link.settimeout(PATIENCE)
                 link.connect(str(path.resolve()))
-                link.sendall(f"{json.dumps({'jsonrpc': '2.0', 'id': 1, 'method': method, 'params': params})}\n".encode())
+                link.sendall(
+                    f"{json.dumps({'jsonrpc': '2.0', 'id': 1, 'method': method, 'params': params})}\n".encode()
+                )
                 return json.loads(link.makefile().readline() or "{}").get("result")
         return None
 

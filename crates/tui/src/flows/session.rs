@@ -353,6 +353,7 @@ impl Ui {
 
     /// A line whose answer is lost is sent again under the same id, and so runs once.
     async fn deliver(&self, tether: &Rc<Tether>, row: InputRow) -> Result<()> {
+        const MOST_TRIES: u32 = 6;
         self.0.sending.send_modify(|count| *count += 1);
         let try_once = async |row: &InputRow| {
             let link = self.runner(tether).await?;
@@ -362,10 +363,13 @@ impl Ui {
             }
             anyhow::Ok(added)
         };
-        let added = match try_once(&row).await {
-            Ok(Err(error)) if error.code == RpcError::GONE => try_once(&row).await,
-            added => added,
-        };
+        let (mut added, mut tries) = (try_once(&row).await, 1);
+        // Once a runner may have it, only a runner's answer settles that.
+        while tries < MOST_TRIES
+            && added.as_ref().map_or(tries > 1, |answer| answer.as_ref().is_err_and(|it| it.code == RpcError::GONE))
+        {
+            (added, tries) = (try_once(&row).await, tries + 1);
+        }
         self.0.sending.send_modify(|count| *count -= 1);
         Ok(added?.map(drop)?)
     }
