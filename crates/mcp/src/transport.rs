@@ -145,7 +145,7 @@ impl Process {
 
     pub async fn end(self) {
         self.exited(EXIT_PATIENCE).await;
-        let Self { mut seen, stop } = self;
+        let Self { mut seen, stop, .. } = self;
         drop(stop);
         // Stopping a shell has a deadline of its own.
         drop(seen.wait_for(|seen| seen.exit.is_some()).await);
