@@ -51,7 +51,8 @@ fn settings(key: &str, schema: &Value, rows: &mut Vec<[String; 3]>) {
         Vec::from_iter(named.chain(Some(("*", &schema["additionalProperties"])).filter(|(_, any)| any.is_object())));
     let choices = Vec::from_iter(schema["enum"].as_array().into_iter().flatten().filter_map(Value::as_str));
     let choices = if choices.is_empty() { String::new() } else { format!(" One of `{}`.", choices.join("`, `")) };
-    let is_bare = |name: &str, schema: &Value| name != "*" && schema["description"].is_null() && schema["properties"].is_null();
+    let is_bare =
+        |name: &str, schema: &Value| name != "*" && schema["description"].is_null() && schema["properties"].is_null();
     let bare = Vec::from_iter(inner.iter().filter(|(name, schema)| is_bare(name, schema)).map(|(name, _)| *name));
     let choices = if bare.is_empty() { choices } else { format!(" It has `{}`.", bare.join("`, `")) };
     if let Some(meaning) = schema["description"].as_str().filter(|_| !key.is_empty()) {

@@ -176,6 +176,7 @@ impl Importer<'_> {
         let named = source.talk.folder.as_ref().map(PathBuf::from).filter(|folder| folder.is_absolute());
         let folder = path::resolve(named.as_deref().unwrap_or(self.folder));
         writer.stage(Record::Created(Header {
+            owner: None,
             format: FORMAT,
             created_at: writer.at,
             forked_from: None,

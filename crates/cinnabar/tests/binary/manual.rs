@@ -24,7 +24,8 @@ fn pages() -> Vec<(PathBuf, String)> {
 
 fn commands(page: &str) -> Vec<String> {
     let blocks = page.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap().replace("\\\n", ""));
-    let lines = blocks.flat_map(|block| Vec::from_iter(block.lines().map(|line| line.split(" # ").next().unwrap().to_owned())));
+    let lines =
+        blocks.flat_map(|block| Vec::from_iter(block.lines().map(|line| line.split(" # ").next().unwrap().to_owned())));
     lines.filter(|line| line.split("| ").last().unwrap().split(' ').next() == Some("cinnabar")).collect()
 }
 
@@ -49,7 +50,8 @@ fn every_documented_command_works() {
                 window.hang_up();
                 world.cinnabar(&["daemon", "stop"]).ok();
             } else {
-                let line = if is_run { line.clone() } else { format!("{} --help", own.split(['>', '|']).next().unwrap()) };
+                let line =
+                    if is_run { line.clone() } else { format!("{} --help", own.split(['>', '|']).next().unwrap()) };
                 let ran: Ran = world.program("bash", &["-c", &line]).output().unwrap().into();
                 assert_eq!(ran.code, Some(0), "{line}: {ran:?}");
             }
@@ -67,7 +69,9 @@ fn every_link_leads_somewhere() {
     };
     let mut broken = Vec::new();
     for (path, page) in pages() {
-        for link in page.split("](").skip(1).map(|rest| rest.split(')').next().unwrap()).filter(|link| !link.contains("://")) {
+        for link in
+            page.split("](").skip(1).map(|rest| rest.split(')').next().unwrap()).filter(|link| !link.contains("://"))
+        {
             let (file, part) = link.split_once('#').unwrap_or((link, ""));
             let target = if file.is_empty() { path.clone() } else { path.with_file_name(file) };
             let has_part = |text: String| text.lines().any(|line| line.starts_with('#') && anchor(line) == part);

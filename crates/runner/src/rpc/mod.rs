@@ -60,7 +60,7 @@ fn unless_interrupt(line: Line, session: &Session, peer: &Peer) -> Option<Line> 
         && let Ok(Message::Request { id, method, params }) = Message::of(line.clone())
         && let Ok(rpc::Request::Interrupt(params)) = rpc::Request::parse(&method, params)
     {
-        peer.respond(Some(id), Ok(serde_json::json!(session.interrupt(params))));
+        peer.wire.respond(Some(id), Ok(serde_json::json!(session.interrupt(params))));
         return None;
     }
     Some(line)

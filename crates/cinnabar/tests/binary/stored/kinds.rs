@@ -204,7 +204,9 @@ pub const KINDS: &[Kind] = &[
         name: "debug",
         make: |world| {
             say(world, &[], "Boil an egg.", "It has cracked.");
-            world.server.replies([Reply::call("InspectSession", json!({"view": "transcript"})), Reply::text("Too hot.")]);
+            world
+                .server
+                .replies([Reply::call("InspectSession", json!({"view": "transcript"})), Reply::text("Too hot.")]);
             world.cinnabar(&["debug", &world.ids()[0], "--prompt", "Find the cause."]).ok();
         },
         label: "Debug ",
