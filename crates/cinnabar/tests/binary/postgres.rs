@@ -229,7 +229,9 @@ fn a_chat_and_its_schedule_keep_the_password_out_too() {
 fn a_chat_shows_the_wait_and_escape_ends_it() {
     let server = Postgres::new();
     let (world, url) = on(&server, "");
-    world.server.replies([Reply::bash("touch started; until [ -e down ]; do sleep 0.01; done"), Reply::text("carried on")]);
+    world
+        .server
+        .replies([Reply::bash("touch started; until [ -e down ]; do sleep 0.01; done"), Reply::text("carried on")]);
     let window = world.chat(&["--sovereign"]);
     window.send("first");
     wait_for("the command", || world.has("started"));
