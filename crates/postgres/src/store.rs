@@ -128,6 +128,10 @@ impl Store for PostgresStore {
         self.write(lease, entries, None).await
     }
 
+    async fn append_whole(&self, lease: Lease, entries: &[Entry]) -> Result<()> {
+        self.write(lease, entries, entries.last().map(|last| last.at)).await
+    }
+
     async fn describe(&self, lease: Lease, meta: &Meta, _: &[Todo]) -> Result<()> {
         self.put_meta(lease.id, lease.token as i64, meta, false).await?.then_some(()).ok_or_else(|| self.fenced(lease))
     }

@@ -57,7 +57,7 @@ pub struct Server<'a> {
 /// Answers an interrupt now, and gives back any other line.
 fn unless_interrupt(line: Line, session: &Session, peer: &Peer) -> Option<Line> {
     if line.as_ref().is_ok_and(|line| line["method"] == <rpc::call::Interrupt as rpc::Method>::NAME)
-        && let Ok(Message::Request { id, method, params }) = Message::of(line.clone())
+        && let Ok(Message::Request { id, method, params }) = Message::<u64>::of(line.clone())
         && let Ok(rpc::Request::Interrupt(params)) = rpc::Request::parse(&method, params)
     {
         peer.wire.respond(Some(id), Ok(serde_json::json!(session.interrupt(params))));
