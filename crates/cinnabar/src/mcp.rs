@@ -32,19 +32,27 @@ enum Command {
     List,
     /// Remove a server
     Remove {
+        /// The server's name
         name: String,
         /// Only from your own file, or only from the project's
         #[arg(short, long, value_enum)]
         scope: Option<ScopeFlag>,
     },
     /// Sign in to a server with OAuth
-    Login { name: String },
+    Login {
+        /// The server's name
+        name: String,
+    },
     /// Forget a server's sign-in
-    Logout { name: String },
+    Logout {
+        /// The server's name
+        name: String,
+    },
 }
 
 #[derive(Args)]
 struct Add {
+    /// The server's name
     name: String,
     /// A URL, or a command and its arguments; put -- before a command that has flags
     #[arg(required = true, value_name = "URL|COMMAND")]

@@ -28,7 +28,7 @@ fn flag(arg: &Arg) -> [String; 2] {
     let names = Vec::from_iter([arg.to_string()].into_iter().chain(others).map(|name| format!("`{name}`")));
     let choices = Vec::from_iter(arg.get_possible_values().iter().map(|value| format!("`{}`", value.get_name())));
     let choices = if choices.is_empty() { String::new() } else { format!(" ({})", choices.join(", ")) };
-    [names.join(", "), format!("{}{choices}", arg.get_help().cloned().unwrap_or_default())]
+    [names.join(", "), format!("{}{choices}", arg.get_help().expect("every argument has help"))]
 }
 
 /// `shared` holds the flags that an earlier part has listed for every session.

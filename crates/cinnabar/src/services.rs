@@ -20,9 +20,15 @@ pub struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Print what is kept of a service's output
-    Logs { name: String },
+    Logs {
+        /// The service's name
+        name: String,
+    },
     /// End a service and all that it has started, or take one that has ended off the list
-    Stop { name: String },
+    Stop {
+        /// The service's name
+        name: String,
+    },
 }
 
 pub async fn run(Arguments { all, command }: Arguments, world: &World) -> Result<()> {

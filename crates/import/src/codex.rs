@@ -108,7 +108,10 @@ impl Reader {
             }
             "reasoning" => list(&item["summary"]).iter().for_each(|block| talk.reasoning(&block["text"])),
             "function_call" => {
-                let input: Value = serde_json::from_str(words(&item["arguments"])).unwrap_or(item["arguments"].clone());
+                let shallow = Some(words(&item["arguments"]))
+                    .filter(|json| cinnabar_session::text::check_nesting(json.as_bytes()).is_ok());
+                let input: Value =
+                    shallow.and_then(|json| serde_json::from_str(json).ok()).unwrap_or(item["arguments"].clone());
                 if item["name"] == "update_plan" {
                     talk.plan(&input["plan"], "step");
                 }

@@ -33,7 +33,7 @@ pub fn each(path: &Path, mut take: impl FnMut(Value)) -> io::Result<Option<Strin
         text::mend_surrogates(&mut bytes);
         let line = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
         match serde_json::from_slice(line) {
-            Ok(object @ Value::Object(_)) => take(object),
+            Ok(object @ Value::Object(_)) if text::check_nesting(line).is_ok() => take(object),
             _ if line.is_empty() && !is_overlong => {}
             _ => {
                 damaged += 1;

@@ -98,7 +98,7 @@ fn bend(rng: &mut Rng, value: &mut Value) {
         }
         _ => {
             // Just within what a reader of JSON takes, so that it fails once it is put inside something else.
-            let deep = (0..rng.u8(110..127)).fold(json!(1), |inner, _| json!({ "a": inner }));
+            let deep = (0..rng.u8(110..127)).fold(json!(1), |inner, _| Value::from_iter([("a", inner)]));
             let long = format!("{}{}", "x".repeat(rng.usize(..4)), "語🦀".repeat(rng.usize(..400)));
             let odd = json!([null, true, 0, 1, -1, 0.5, 1e308, 1u64 << 32, u64::MAX, "", " ", "\0\u{1b}[2J", [], {}]);
             let odd = odd.as_array().unwrap().iter().cloned().chain([deep, long.into(), json!([value])]);

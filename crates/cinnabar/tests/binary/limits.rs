@@ -78,9 +78,11 @@ limits! {
     brief "A brief's file" => |it| shell(it, "cinnabar run --brief-add-file /dev/zero go");
     key "A key" => |it| shell(it, &format!("{HUGE} | cinnabar login --key anthropic"));
     schema "An answer's schema" => |it| rpc(it, json!({"schema": {"title": x(256 << 10)}}));
-    nesting "Nesting of JSON" => |it| rpc(it, json!({"schema": (0..101).fold(json!(true), |all, _| json!({"not": all}))}));
+    nesting "Nesting of JSON" => |it| {
+        rpc(it, json!({"schema": (0..101).fold(json!(true), |all, _| json!({"not": all}))}))
+    };
     protocol_line "A line of the protocol" => |it| shell(it, &format!("{{ {HUGE}; echo; }} | cinnabar runner"));
-    input_id "An input's id" => |it| rpc(it, json!({"id": x(257)})) ;
+    input_id "An input's id" => |it| rpc(it, json!({"id": x(257)}));
     waiting_inputs "Waiting inputs" => |it| {
         let mut host = Host::over(capped(it, "exec $0 runner"));
         host.call("initialize", crate::host::hello(json!({})));
@@ -101,7 +103,10 @@ limits! {
 
     settings "A settings file" => |it| huge(it, &format!("{CONFIG}/settings.json"), "run go");
     mcp_file "An MCP file" => |it| huge(it, ".mcp.json", "run go");
-    logins "The file of logins" => |it| huge(it, "../home/.local/state/cinnabar/credentials/logins.json", "login --key anthropic <<<sk-0123456789abcdef");
+    logins "The file of logins" => |it| {
+        huge(it, "../home/.local/state/cinnabar/credentials/logins.json", "--version");
+        shell(it, "ANTHROPIC_API_KEY= cinnabar run go")
+    };
     instructions "An instruction file" => |it| huge(it, "AGENTS.md", "run go");
     skill "A skill" => |it| huge(it, ".cinnabar/skills/big/SKILL.md", "run go");
     role "A role" => |it| huge(it, ".cinnabar/agents/big.md", "run go");
@@ -161,8 +166,8 @@ limits! {
         call(it, "Service", json!({"op": "start", "name": "s", "command": "true", "ready_log": x(1001)}))
     };
     services "Services in a project" => |it| {
-        let start = |number| json!({"op": "start", "name": format!("s{number}"), "command": "echo up; sleep 600", "ready_log": "up"});
-        told(it, "--sovereign", [(0..33).fold(Reply::default(), |reply, number| reply.and_call("Service", start(number)))])
+        let start = |name| json!({"op": "start", "name": name, "command": "echo up; sleep 600", "ready_log": "up"});
+        told(it, "--sovereign", (0..33).map(|number| Reply::call("Service", start(format!("s{number}")))))
     };
     hook "A hook's output" => |it| {
         it.user_settings(json!({"events": {"hooks": {"turn.start": [{"run": HUGE}]}}}));
@@ -170,8 +175,8 @@ limits! {
     };
     mcp_message "A message from an MCP server" => |it| serve(it, &format!("{HUGE}; sleep 600"));
     mcp_schema "An MCP tool's schema" => |it| {
-        let schema = format!(r#"{{"type":"object","properties":{{"a":{{"description":"'$({})'"}}}}}}"#, "seq -s- 40000");
-        serve(it, &SERVER.replace(r#"{"type":"object"}"#, &schema))
+        let schema = r#"{"type":"object","properties":{"a":{"description":"'$(seq -s- 40000)'"}}}"#;
+        serve(it, &SERVER.replace(r#"{"type":"object"}"#, schema))
     };
     reply "A reply" => |it| {
         it.server.replies([Reply::text(x(13 << 20))]);
@@ -183,9 +188,14 @@ limits! {
     };
 
     crewmate_name "A crewmate's name" => |it| call(it, "Agent", order("mate", json!({"name": x(41)})));
-    letter "A crewmate's prompt or message" => |it| call(it, "Agent", order("mate", json!({"prompt": x((1 << 20) + 1)})));
+    letter "A crewmate's prompt or message" => |it| {
+        call(it, "Agent", order("mate", json!({"prompt": x((1 << 20) + 1)})))
+    };
     depth "Depth below the lead" => |it| {
-        cast(it, |who, results, _| if results == 0 { agent(&format!("{who}o"), json!({})) } else { Reply::text("done") });
+        cast(it, |who, results, _| match results {
+            0 => agent(&format!("{who}o"), json!({})),
+            _ => Reply::text("done"),
+        });
         shell(it, "cinnabar run g");
         crate::world::has(last_of(it, "gooo").results()[0], "denies it");
         (it.server.count() / 2 - 1).to_string()
@@ -203,7 +213,9 @@ limits! {
     script_memory "A workflow's memory" => |it| workflow(it, "const all = []; for (;;) all.push(new Uint8Array(1e6))");
     script_time "A workflow's computing" => |it| workflow(it, "for (;;) {}");
     script_calls "A workflow's calls of `agent`" => |it| workflow(it, "for (;;) agent('x')");
-    workflows "Workflows at once" => |it| crowd(it, Reply::default(), 17, "Workflow", json!({"script": "await agent('x')"}));
+    workflows "Workflows at once" => |it| {
+        crowd(it, Reply::default(), 17, "Workflow", json!({"script": "await agent('x')"}))
+    };
 
     schedules "Pending schedules" => |it| rig::schedule(it, "for _ in {0..100}; do add --in 1h go; done");
     schedule_prompt "A schedule's prompt" => |it| rig::schedule(it, &format!("add --in 1h {}", x((64 << 10) + 1)));

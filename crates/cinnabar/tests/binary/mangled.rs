@@ -50,10 +50,11 @@ fn a_runner_outlasts_any_line_and_its_session_opens_again() {
 fn no_stream_crashes_a_run_or_costs_its_session() {
     let start = |index, block| json!({"type": "content_block_start", "index": index, "content_block": block});
     let usage = json!({"input_tokens": 9, "cache_read_input_tokens": 9, "output_tokens": 9});
+    let input = json!({"file_path": "f", "offset": 1, "limit": 1});
     let events = json!([
         {"type": "message_start", "message": {"usage": usage}},
         start(0, json!({"type": "novel", "value": 1})),
-        start(1, json!({"type": "tool_use", "id": "t", "name": "Read", "input": {"file_path": "f", "offset": 1, "limit": 1}})),
+        start(1, json!({"type": "tool_use", "id": "t", "name": "Read", "input": input})),
         {"type": "message_delta", "delta": {"stop_reason": "tool_use"}, "usage": usage},
         {"type": "message_stop"},
     ]);

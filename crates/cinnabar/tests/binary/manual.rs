@@ -46,7 +46,7 @@ fn every_documented_command_works() {
             let is_run = !NOT_RUN.iter().any(|sign| line.contains(sign));
             if is_run && own.split_whitespace().nth(1).is_none_or(|word| word.starts_with('-')) {
                 let mut window = world.window_of("bash", &["-c", &format!("exec {line}")], (100, 30));
-                window.shows("claude-sonnet");
+                window.shows("sonnet-5-6");
                 window.hang_up();
                 world.cinnabar(&["daemon", "stop"]).ok();
             } else {
