@@ -66,8 +66,8 @@ def crowds(bench: Bench, steps: list[list[Call]], waves: int = 5) -> None:
     weights: dict[str, list[float]] = {"at work": [], "between": []}
 
     def weigh(when: str) -> None:
-        # Long enough for idle threads to end.
-        time.sleep(2.5)
+        # Long enough for idle threads to end, and for their memory to be handed back.
+        time.sleep(3.5)
         weights[when].append(megabytes(run.pid))
 
     def script(number: int) -> list[Call]:

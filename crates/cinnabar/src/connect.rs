@@ -8,14 +8,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use cinnabar_gateway::{Client, Dial, Fingerprint, Route, Target, Trust};
+use cinnabar_gateway::{Client, Dial, Fingerprint, Route, Trust};
 use cinnabar_link::tokens;
 use cinnabar_models::Catalogue;
 use cinnabar_os::{Clock, Env, build, file, socket::Sockets, terminal::Hidden};
-use cinnabar_protocol::{
-    board::State,
-    window::{List, Listing},
-};
 use cinnabar_runner::{Launch, Refusal, World};
 use cinnabar_tui::{Opening, Sieve};
 use serde_json::json;
@@ -64,7 +60,7 @@ struct Way {
 #[derive(clap::Subcommand)]
 enum Command {
     /// Open the inventory of the sessions there, or with no terminal list them
-    Sessions(Listed),
+    Sessions(sessions::List),
     /// Diagnose a session that is stored there
     #[command(args_override_self = true)]
     Debug(Box<debug::Arguments>),
@@ -73,19 +69,12 @@ enum Command {
     Runner(Box<Runner>),
 }
 
-#[derive(clap::Args)]
-struct Listed {
-    /// List every project's sessions
-    #[arg(long)]
-    all: bool,
-}
-
 /// What is done once the server has answered.
 enum Purpose {
     Window,
     Inventory,
     Debugger(Box<debug::Arguments>),
-    Listing(Listed),
+    Listing(sessions::List),
     Program,
 }
 
@@ -187,7 +176,7 @@ pub async fn run(args: Arguments, project: Option<PathBuf>, world: World) -> Res
             (launch, wish.chat) = (Launch { is_for_program: true, ..resolve(runner.options, move_here)? }, true);
             Purpose::Program
         }
-        Some(Command::Sessions(listed)) if listed.all || !has_terminal => Purpose::Listing(listed),
+        Some(Command::Sessions(listed)) if listed != Default::default() || !has_terminal => Purpose::Listing(listed),
         Some(Command::Sessions(_)) => Purpose::Inventory,
         Some(Command::Debug(args)) if args.format.is_some() || !has_terminal => {
             return Err(Refusal::usage(
@@ -204,7 +193,7 @@ pub async fn run(args: Arguments, project: Option<PathBuf>, world: World) -> Res
         None => Purpose::Window,
     };
     let dial = way.dial(&address, &world.env).await.map_err(Refusal::usage)?;
-    let holds_key = sieve(&dial, &world.env);
+    let holds_key = sieve(&dial, &world);
     let client = Client::start(dial);
     let ended = async {
         let (desk, opened) = Desk::open(&client, launch, wish, holds_key).await?;
@@ -215,8 +204,9 @@ pub async fn run(args: Arguments, project: Option<PathBuf>, world: World) -> Res
                 let first = Some(args.first(opened.folder.clone(), "remote")?);
                 show(&client, desk, Opened { first, ..opened }, false, &again, world).await
             }
-            Purpose::Listing(Listed { all }) => {
-                list(&client, (!all).then_some(opened.survey.project)).await.map(|()| 0).map_err(Refusal::load)
+            Purpose::Listing(args) => {
+                let listing = desk.listing(opened.folder, args).await.map_err(Refusal::load)?;
+                console::print(&cinnabar_os::terminal::inert(&listing)).map(|()| 0).map_err(Refusal::load)
             }
             Purpose::Program => attach::run(&client, opened).await.map_err(Refusal::load),
         }
@@ -226,18 +216,12 @@ pub async fn run(args: Arguments, project: Option<PathBuf>, world: World) -> Res
     ended
 }
 
-async fn list(client: &Client, project: Option<String>) -> Result<()> {
-    let (with_project, (daemon, _)) = (project.is_none(), client.link(&Target::Daemon));
-    for card in daemon.call::<List>(&Listing { project, limit: None, with_released: true }).await? {
-        let is_live = !matches!(card.state, State::Parked | State::Stopped | State::Crashed);
-        let (label, project) = (card.label.unwrap_or_default(), Some(&card.project[..]).filter(|_| with_project));
-        console::print(&sessions::row(card.id, card.since, card.bytes.unwrap_or(0), is_live, &label, project))?;
-    }
-    Ok(())
-}
-
-fn sieve(dial: &Dial, env: &Env) -> Sieve {
-    let secrets = Catalogue::new(env, &Default::default(), &Default::default()).withdraw_keys(&mut env.clone());
+fn sieve(dial: &Dial, World { env, home, .. }: &World) -> Sieve {
+    let secrets = cinnabar_runner::keys::withdraw(
+        &Catalogue::new(env, &Default::default(), &Default::default()),
+        home,
+        &mut env.clone(),
+    );
     dial.route.token().iter().for_each(|token| secrets.add(token));
     Rc::new(move |text| secrets.are_in(text.as_bytes()))
 }

@@ -80,7 +80,7 @@ impl Arguments {
         console::say(&format!(
             "debugging sends parts of session {} to {receiver}. They may hold prompts, model output, tool arguments and \
              results, paths and secrets. Running this command is your consent. The session itself is not changed.",
-            text::headline(&target, 60)
+            text::headline(&text::without_passwords(&target), 60)
         ));
         let debugging = Some(debugger::Debugging {
             target,

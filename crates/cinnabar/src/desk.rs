@@ -25,7 +25,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::task::spawn_local;
 
-use crate::{launch, setup::Configuration, window};
+use crate::{launch, sessions, setup::Configuration, window};
 
 /// A listing of files stops here, so that it fits a line of the link.
 const MAX_LISTING_BYTES: usize = 16 * 1024 * 1024;
@@ -56,6 +56,7 @@ enum Errand {
     ChangeRole(String, String, Change),
     Prefer(String, String),
     Files(String),
+    Sessions(String, sessions::List),
     BuildStarts,
 }
 
@@ -120,6 +121,10 @@ impl Clerk {
                     RpcError::new(if is_usage { RpcError::INVALID_PARAMS } else { RpcError::INTERNAL }, failure.message)
                 });
             }
+            Errand::Sessions(folder, args) => {
+                let world = World { folder: folder.into(), ..self.world.clone() };
+                return sessions::listing(&args, &world).await.map(Value::from).map_err(RpcError::internal);
+            }
             Errand::Survey(folder) => setup.survey(&folder).await.map(|survey| json!(survey)),
             Errand::Trust(folder, claims) => setup.trust(&folder, &claims).await.map(|()| Value::Null),
             Errand::CheckCredentials(folder) => Ok(json!(setup.check_credentials(&folder).await)),
@@ -183,6 +188,10 @@ impl Desk {
         let mut opened: Opened = serde_json::from_value(answer?).map_err(Refusal::load)?;
         (desk.launch, opened.survey) = (opened.launch.for_others(), desk.complete(opened.survey));
         Ok((desk, opened))
+    }
+
+    pub async fn listing(&self, folder: String, args: sessions::List) -> Result<String> {
+        self.ask(Errand::Sessions(folder, args)).await
     }
 
     /// Adds what is this window's own.

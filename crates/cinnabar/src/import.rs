@@ -104,8 +104,8 @@ impl Tally {
 fn known_keys(World { home, env, folder, .. }: &World) -> Result<Secrets, Refusal> {
     let mut loader = Loader::new(Places { home, project: git::project_root(folder), folder, extensions: &[] });
     let (settings, _) = loader.settings(&Layer::ALL, env, None).map_err(Refusal::load)?;
-    let secrets =
-        Catalogue::new(env, &settings.compat_provider, &settings.models.specs).withdraw_keys(&mut env.clone());
+    let catalogue = Catalogue::new(env, &settings.compat_provider, &settings.models.specs);
+    let secrets = cinnabar_runner::keys::withdraw(&catalogue, home, &mut env.clone());
     let servers = loader.mcp_servers(env, &[], false).map_err(Refusal::load)?;
     servers.values().flat_map(|server| server.secrets()).for_each(|secret| secrets.add(secret));
     Ok(secrets)

@@ -73,8 +73,7 @@ async fn add(args: Login, catalogue: &Catalogue, world: &World) -> Result<(), Re
         return Err(Refusal::usage(format!("{label} takes no key; leave out --key to sign in")));
     }
     let mut env = world.env.clone();
-    let secrets = catalogue.withdraw_keys(&mut env);
-    env.remove_values(|value| secrets.are_in(value));
+    cinnabar_runner::keys::withdraw(catalogue, &world.home, &mut env);
     let stored = match can_sign_in && !args.key {
         true => sign_in(&account, Some(&env).filter(|_| !args.no_browser), world).await.context("the sign-in failed"),
         false => async { account.store_key(&read_key(&label).await?).await }.await,

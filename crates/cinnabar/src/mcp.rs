@@ -214,7 +214,8 @@ impl Desk<'_> {
     fn connect(&mut self, servers: BTreeMap<String, ServerSpec>) -> Result<Hub> {
         let mut env = self.world.env.clone();
         let (settings, _) = self.loader.settings(&Layer::ALL, &env, None)?;
-        let keys = Catalogue::new(&env, &settings.compat_provider, &settings.models.specs).withdraw_keys(&mut env);
+        let catalogue = Catalogue::new(&env, &settings.compat_provider, &settings.models.specs);
+        let keys = cinnabar_runner::keys::withdraw(&catalogue, &self.world.home, &mut env);
         self.secrets = Arc::new(Mutex::new(keys));
         let secrets = self.secrets.clone();
         let on_secret =

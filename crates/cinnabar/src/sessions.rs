@@ -28,7 +28,7 @@ const LABEL_CHARS: usize = 80;
 /// A search that takes longer than this says why.
 const QUIET: Duration = Duration::from_secs(1);
 
-#[derive(Args, Default, PartialEq)]
+#[derive(Args, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct List {
     /// List every project's sessions
     #[arg(long)]
@@ -46,7 +46,7 @@ pub struct List {
 
 #[derive(Args)]
 pub struct Search {
-    /// Words that one prompt, reply or tool result must all hold
+    /// Words that one prompt, reply or tool result must all hold; put -- before one that starts with -
     #[arg(required = true)]
     words: Vec<String>,
     /// Search only this project's sessions
@@ -131,43 +131,38 @@ fn print(text: &str) -> Result<(), Refusal> {
     console::print(text).map_err(Refusal::load)
 }
 
-fn print_all(found: &[Summary], with_project: bool, as_json: bool) -> Result<(), Refusal> {
+fn render(found: &[Summary], with_project: bool, as_json: bool) -> String {
     match as_json {
-        true => print(&format!("{}\n", Value::from_iter(found.iter().map(object)))),
-        false => print(&String::from_iter(found.iter().map(|summary| line(summary, with_project)))),
+        true => format!("{}\n", Value::from_iter(found.iter().map(object))),
+        false => found.iter().map(|summary| line(summary, with_project)).collect(),
     }
 }
 
-async fn list(args: &List, world: &World) -> Result<(), Refusal> {
+/// For this machine's user, or for a remote one.
+pub async fn listing(args: &List, world: &World) -> Result<String, Refusal> {
     let (project, tab, limit) = (project(args.all, world), args.tab, args.limit);
     let query = Query { project, tab, limit, only_used: true, quick: limit.is_some(), ..Query::default() };
-    let found = world.store.list(query).await?;
-    if found.is_empty() && limit != Some(0) && !args.json {
-        console::say(match (tab, args.all) {
+    Ok(render(&world.store.list(query).await?, args.all, args.json))
+}
+
+async fn list(args: &List, world: &World) -> Result<(), Refusal> {
+    let listing = listing(args, world).await?;
+    if listing.is_empty() && args.limit != Some(0) {
+        console::say(match (args.tab, args.all) {
             (Some(_), _) => "there are no saved sessions under that tab",
             (None, true) => "there are no saved sessions",
             (None, false) => "this project has no saved sessions; --all lists every project's",
         });
     }
-    print_all(&found, args.all, args.json)
+    print(&listing)
 }
 
 fn line(Summary { meta, modified_at, bytes, live, .. }: &Summary, with_project: bool) -> String {
-    row(meta.id, *modified_at, *bytes, *live, meta.label(), meta.project.as_deref().filter(|_| with_project))
-}
-
-pub fn row(
-    id: cinnabar_protocol::SessionId,
-    at: i64,
-    bytes: u64,
-    is_live: bool,
-    label: &str,
-    project: Option<&str>,
-) -> String {
-    let (time, size, live) = (clock::local(at), file::size(bytes), if is_live { "live" } else { "" });
+    let (time, size, live) = (clock::local(*modified_at), file::size(*bytes), if *live { "live" } else { "" });
+    let project = meta.project.as_deref().filter(|_| with_project);
     let project = project.map(|project| format!("  ({})", project.escape_debug())).unwrap_or_default();
-    let label = text::headline(label, LABEL_CHARS);
-    terminal::inert(&format!("{id}  {time}  {size:>9}  {live:4}  {label}{project}\n")).into_owned()
+    let label = text::headline(meta.label(), LABEL_CHARS);
+    terminal::inert(&format!("{}  {time}  {size:>9}  {live:4}  {label}{project}\n", meta.id)).into_owned()
 }
 
 fn object(summary: &Summary) -> Value {
@@ -248,7 +243,7 @@ async fn clean_up(args: &Cleanup, world: &World) -> Result<(), Refusal> {
     let size = file::size(doomed.iter().map(|old| old.bytes).sum());
     let count = format!("{}, with {size} of logs,", text::count(doomed.len(), "session"));
     if args.dry_run {
-        print_all(&doomed, args.all, args.json)?;
+        print(&render(&doomed, args.all, args.json))?;
         console::say(&format!("{count} would be deleted"));
         return Ok(());
     }

@@ -65,8 +65,7 @@ impl Setup for Configuration {
         loader.roles(None);
         let servers = loader.mcp_servers(&self.env, &[], launch.only_these_servers);
         let catalogue = self.catalogue(&settings);
-        let secrets = catalogue.withdraw_keys(&mut self.env.clone());
-        self.home.secrets().iter().for_each(|secret| secrets.add(secret));
+        let secrets = cinnabar_runner::keys::withdraw(&catalogue, &self.home, &mut self.env.clone());
         Ok(Survey {
             project: git::project_root(folder).to_string_lossy().into_owned(),
             branch: git::branch(folder),

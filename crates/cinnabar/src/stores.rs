@@ -4,23 +4,29 @@ use std::sync::Arc;
 
 use cinnabar_os::{Database, Env, Home};
 use cinnabar_postgres::{Address, PostgresStore, Role};
-use cinnabar_runner::Refusal;
+use cinnabar_runner::{Refusal, keys};
 use cinnabar_session::{Secrets, store::Store, text};
 use cinnabar_store::FileStore;
 
 /// The database that `--store` names, or else the variable. No child is to have its password, so `env` loses that.
 pub fn address(flag: Option<&str>, env: &mut Env) -> Result<Option<Address>, Refusal> {
-    let mut url = flag.map(str::to_owned);
+    let mut urls = Vec::from_iter(flag.map(str::to_owned));
     while let Some((name, value)) = env.behaviour("STORE") {
-        url.get_or_insert(value.to_owned());
+        urls.push(value.to_owned());
         env.remove(&name);
     }
-    let url = url.filter(|url| !url.trim().eq_ignore_ascii_case(FILES));
-    let Some(url) = url else { return Ok(None) };
-    let (address, secrets) = (Address::parse(&url, env).map_err(Refusal::usage)?, Secrets::default());
-    address.secrets.iter().for_each(|secret| secrets.add(secret));
+    let used = urls.first().filter(|url| !url.trim().eq_ignore_ascii_case(FILES));
+    let address = used.map(|url| Address::parse(url, env)).transpose().map_err(Refusal::usage)?;
+    let (secrets, spare) = (Secrets::default(), Secrets::default());
+    address.iter().flat_map(|address| &address.secrets).for_each(|secret| secrets.add(secret));
+    // A password is as secret when its URL is outranked.
+    let outranked = urls.iter().skip(1).filter_map(|url| Address::parse(url, env).ok()).flat_map(|it| it.secrets);
+    outranked.filter(|secret| !secrets.all().contains(secret)).for_each(|secret| spare.add(&secret));
     env.remove_values(|value| secrets.are_in(value));
-    Ok(Some(address))
+    if !spare.all().is_empty() {
+        env.set(keys::SPARE_VARIABLE, spare.all().join("\n"));
+    }
+    Ok(address)
 }
 
 /// Whether a word of the command line could hold a database's password.

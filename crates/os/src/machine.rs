@@ -23,10 +23,15 @@ pub fn free_space(path: &Path) -> Option<u64> {
 /// Hands freed memory back to the system. Glibc would keep all that lies below anything still in use.
 pub fn release_memory() {
     // It caches seven freed blocks of each small size for this thread, and each holds on to a page of its own. Fresh
-    // ones, which lie together, take their place.
+    // ones take their place, which lie together since each is cut from the start of a large gap.
     for size in (24..=1032).step_by(16) {
-        let blocks = Vec::from_iter((0..14).map(|_| Vec::<u8>::with_capacity(size)));
-        std::hint::black_box(blocks).into_iter().rev().for_each(drop);
+        let block = |room| {
+            let mut block = std::hint::black_box(Vec::<u8>::with_capacity(room));
+            block.shrink_to(size);
+            block
+        };
+        let (cached, fresh) = ([size; 7].map(block), [64 * 1024; 7].map(block));
+        drop(std::hint::black_box((fresh, cached)));
     }
     tokio::task::spawn_blocking(trim);
 }

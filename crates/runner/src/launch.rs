@@ -151,6 +151,7 @@ pub struct Limits {
 }
 
 /// The surroundings of whoever opened the session.
+#[derive(Clone)]
 pub struct World {
     pub env: Env,
     pub home: Home,

@@ -15,6 +15,7 @@ mod hooks;
 mod host;
 mod intake;
 mod journal;
+pub mod keys;
 mod launch;
 mod lifeline;
 mod locate;

@@ -57,7 +57,8 @@ pub async fn find_session(store: &dyn Store, name: &str, folder: &Path) -> Resul
     match <[Summary; 1]>::try_from(found) {
         Ok([summary]) => Ok(summary),
         Err(none) if none.is_empty() => Err(Refusal::load(format!(
-            "no session is named `{name}`; `cinnabar sessions list --all` shows the saved ones"
+            "no session is named `{}`; `cinnabar sessions list --all` shows the saved ones",
+            cinnabar_session::text::without_passwords(name)
         ))),
         Err(many) => {
             let ids: Vec<String> =

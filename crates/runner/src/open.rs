@@ -7,7 +7,6 @@ use std::{
 };
 
 use cinnabar_config::{Crew, Loader, Places, Role, Rules, Settings, Skill};
-use cinnabar_link::tokens;
 use cinnabar_mcp::{Hub, HubOptions};
 use cinnabar_models::Catalogue;
 use cinnabar_os::{Env, Scratch, git, path};
@@ -225,10 +224,7 @@ impl Opening<'_> {
     async fn equip(&mut self, journal: &Journal) -> Result<(Context, Hub, Given), Refusal> {
         let (launch, mut env) = (self.launch, self.world.env.clone());
         let catalogue = Catalogue::new(&env, &self.settings.compat_provider, &self.settings.models.specs);
-        let secrets = catalogue.withdraw_keys(&mut env);
-        self.world.home.secrets().iter().for_each(|secret| secrets.add(secret));
-        tokens::all(&self.world.home).iter().for_each(|(_, token)| secrets.add(token));
-        env.behaviour(tokens::BEHAVIOUR).iter().for_each(|(_, token)| secrets.add(token));
+        let secrets = crate::keys::withdraw(&catalogue, &self.world.home, &mut env);
         if let Some(debugging) = launch.debugging.as_ref().filter(|_| self.source.is_none()) {
             debugger::bind(journal, debugging, self.world).await?;
         }

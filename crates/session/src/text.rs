@@ -59,6 +59,24 @@ pub fn mend_surrogates(json: &mut [u8]) {
     }
 }
 
+/// For a message that quotes what was typed, which may be a URL in the wrong place.
+pub fn without_passwords(message: &str) -> String {
+    let hide = |word: &str| {
+        let (start, rest) = word.split_once("://")?;
+        // A message may also show the form of a URL.
+        let login = rest
+            .rsplit_once('@')
+            .filter(|(login, _)| *login != "USER:PASSWORD")
+            .and_then(|(login, place)| Some((login.split_once(':')?.0, place)));
+        let rest = login.map_or(rest.to_owned(), |(user, place)| format!("{user}:…@{place}"));
+        Some(format!(
+            "{start}://{}",
+            rest.split_once("password=").map_or(rest.clone(), |(kept, _)| format!("{kept}password=…"))
+        ))
+    };
+    Vec::from_iter(message.split(' ').map(|word| hide(word).unwrap_or_else(|| word.to_owned()))).join(" ")
+}
+
 /// Refuses JSON that nests so deeply that a record which held it could not be read back.
 pub fn check_nesting(json: &[u8]) -> Result<(), String> {
     const MAX_DEPTH: usize = 100;

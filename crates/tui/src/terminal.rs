@@ -1,15 +1,16 @@
 //! Taking the terminal over, drawing on it, and giving it back as it was.
 
-use std::{
-    cell::RefCell,
-    io::{self, Write},
-    rc::Rc,
-};
+use std::io::{self, Write};
 
 use cinnabar_os::terminal::write_out;
-
 use cinnabar_pager::text;
-use ratatui::{backend::CrosstermBackend, crossterm::terminal, style::Color};
+use ratatui::{
+    backend::{Backend, CrosstermBackend},
+    buffer::Buffer,
+    crossterm::terminal,
+    layout::Rect,
+    style::Color,
+};
 
 use crate::{Alert, app::App};
 
@@ -23,51 +24,58 @@ const LEAVE_MOUSE: &str = "\x1b[?1006l\x1b[?1002l";
 const TITLE_WIDTH: usize = 80;
 
 pub struct Terminal {
-    screen: ratatui::Terminal<CrosstermBackend<Batch>>,
-    out: Batch,
+    shown: Buffer,
+    /// Blank between frames.
+    next: Buffer,
+    /// A frame reaches the terminal in one write, so that the cursor is never seen on its way.
+    out: Vec<u8>,
     has_colour: bool,
     title: String,
-}
-
-/// Takes what the backend writes. It reaches the terminal in one write, so that the cursor is never seen on its way.
-#[derive(Clone, Default)]
-struct Batch(Rc<RefCell<Vec<u8>>>);
-
-impl Write for Batch {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.borrow_mut().write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }
 
 impl Terminal {
     pub fn enter(has_colour: bool, takes_mouse: bool) -> io::Result<Self> {
         terminal::enable_raw_mode()?;
-        let mut out = Batch::default();
-        write!(out, "{ENTER}{}", if takes_mouse { TAKE_MOUSE } else { "" })?;
-        let screen = ratatui::Terminal::new(CrosstermBackend::new(out.clone())).inspect_err(|_| restore())?;
-        Ok(Self { screen, out, has_colour, title: String::new() })
+        let out = [ENTER, if takes_mouse { TAKE_MOUSE } else { "" }].concat().into_bytes();
+        let (shown, next, title) = Default::default();
+        let mut terminal = Self { shown, next, out, has_colour, title };
+        terminal.measure()?;
+        Ok(terminal)
+    }
+
+    fn measure(&mut self) -> io::Result<()> {
+        let (columns, rows) = terminal::size()?;
+        self.shown = Buffer::empty(Rect::new(0, 0, columns, rows));
+        self.next = self.shown.clone();
+        Ok(())
+    }
+
+    /// Most frames change a row or two, and telling that a row is the same costs less than a diff of it.
+    fn send_changes(&mut self) -> io::Result<()> {
+        let (area, width) = (self.next.area, usize::from(self.next.area.width).max(1));
+        let rows = area.rows().zip(self.shown.content.chunks(width).zip(self.next.content.chunks(width)));
+        let changed = rows.filter(|(_, (old, new))| old != new);
+        let pairs = Vec::from_iter(
+            changed.map(|(area, (old, new))| [old, new].map(|cells| Buffer { area, content: cells.to_vec() })),
+        );
+        CrosstermBackend::new(&mut self.out).draw(pairs.iter().flat_map(|[old, new]| old.diff_iter(new)))
     }
 
     pub fn draw(&mut self, app: &mut App) -> io::Result<()> {
         if std::mem::take(&mut app.wants_repaint) {
-            let area = self.screen.size()?.into();
-            self.screen.resize(area)?;
+            self.measure()?;
+            CrosstermBackend::new(&mut self.out).clear()?;
         }
-        self.screen.draw(|frame| {
-            let cursor = app.draw(frame.area(), frame.buffer_mut());
-            if !self.has_colour {
-                frame
-                    .buffer_mut()
-                    .content
-                    .iter_mut()
-                    .for_each(|cell| (cell.fg, cell.bg) = (Color::Reset, Color::Reset));
-            }
-            cursor.into_iter().for_each(|cursor| frame.set_cursor_position(cursor));
-        })?;
+        let cursor = app.draw(self.next.area, &mut self.next);
+        if !self.has_colour {
+            self.next.content.iter_mut().for_each(|cell| (cell.fg, cell.bg) = (Color::Reset, Color::Reset));
+        }
+        self.send_changes()?;
+        let mut backend = CrosstermBackend::new(&mut self.out);
+        match cursor {
+            Some(cursor) => backend.show_cursor().and_then(|()| backend.set_cursor_position(cursor))?,
+            None => backend.hide_cursor()?,
+        }
         let (title, out) = (text::fit(&app.title(), TITLE_WIDTH), &mut self.out);
         if title != self.title {
             write!(out, "\x1b]2;{title}\x07")?;
@@ -79,7 +87,11 @@ impl Terminal {
             _ => {}
         }
         out.write_all(std::mem::take(&mut app.for_terminal).as_bytes())?;
-        write_out(&out.0.take(), None)
+        write_out(&std::mem::take(out), None)?;
+        // Only now, since nobody waits for it.
+        std::mem::swap(&mut self.shown, &mut self.next);
+        self.next.reset();
+        Ok(())
     }
 }
 

@@ -89,6 +89,7 @@ impl Window {
                 heard = self.keyboard.next(&mut bytes) => match heard {
                     Heard::Bytes(len) => decoder.feed(&bytes[..len]),
                     Heard::Resize => {
+                        self.ui.quietly(|app| app.wants_repaint = true);
                         draw_at = Some(Instant::now());
                         continue;
                     }

@@ -160,7 +160,10 @@ pub fn print(text: &str) -> io::Result<()> {
 
 /// One line on standard error.
 pub fn say(message: &str) {
-    to_stderr(&format!("cinnabar: {}\n", terminal::inert(message).replace('\n', " ")));
+    to_stderr(&format!(
+        "cinnabar: {}\n",
+        terminal::inert(&cinnabar_session::text::without_passwords(message)).replace('\n', " ")
+    ));
 }
 
 pub fn to_stderr(text: &str) {

@@ -90,9 +90,12 @@ fn without_keys(world: &World) -> Result<Env> {
     let (home, folder, mut env) = (&world.home, &world.folder, world.env.clone());
     let mut loader = Loader::new(Places { home, project: git::project_root(folder), folder, extensions: &[] });
     let (settings, _) = loader.settings(&Layer::ALL, &env, None)?;
-    let secrets = Catalogue::new(&env, &settings.compat_provider, &settings.models.specs).withdraw_keys(&mut env);
+    cinnabar_runner::keys::withdraw(
+        &Catalogue::new(&env, &settings.compat_provider, &settings.models.specs),
+        home,
+        &mut env,
+    );
     env.remove(Hub::TOKEN_VARIABLE);
-    env.remove_values(|value| secrets.are_in(value));
     Ok(env)
 }
 

@@ -229,6 +229,26 @@ fn damage_is_skipped_by_name_and_keys_are_masked() {
 }
 
 #[test]
+fn a_remote_token_is_masked_as_a_key_is() {
+    let (mut world, token) = (World::new(), "cinnabar-0123456789abcdef");
+    world.set("CINNABAR_TOKEN", token);
+    let transcript = Transcript::install(&world, PEERS[2]);
+    transcript.put(&[transcript.lines.join("\n").replace("marmalade", token)]);
+    transcript.import(&world).ok();
+    has(&log(&world, transcript.id), "echo [masked key]; exit 3");
+}
+
+#[test]
+fn a_line_too_deep_for_a_log_is_skipped_and_the_session_opens() {
+    let world = World::new();
+    let transcript = Transcript::install(&world, PEERS[2]);
+    let deep = format!(r#""arguments":{{"deep":{}{},"#, "[".repeat(121), "]".repeat(121));
+    transcript.put(&[transcript.lines.join("\n").replacen(r#""arguments":{"#, &deep, 1)]);
+    has(&transcript.import(&world).stderr, "is damaged; the rest is read");
+    assert!(prompts(&go_on(&world, transcript.id)).contains(&"go on"));
+}
+
+#[test]
 fn any_cut_or_shuffle_of_a_transcript_imports_to_a_session_that_a_provider_accepts() {
     let mut continued = 0;
     for seed in 0..45 {

@@ -67,6 +67,7 @@ fn a_row_is_copied_renamed_forked_continued_and_deleted() {
     let (doomed, id) = (saved(&world, "Doomed", "Soon gone."), saved(&world, "Kept", "The first reply."));
     let window = inventory(&world, "Kept");
     window.press("y").until("the id", |window| window.output().contains(&BASE64_STANDARD.encode(&id)));
+    window.press("r").send(crate::world::KEY).shows("holds one of your keys");
     window.press("r").send("Renamed").shows("> Renamed").hides("Renaming");
     let log = || std::fs::read(world.sessions_folder().join(&id).join("session.jsonl")).unwrap();
     let before = log();

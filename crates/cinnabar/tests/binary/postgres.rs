@@ -187,7 +187,24 @@ fn a_bad_address_is_named_without_its_password() {
         assert!(!format!("{ran:?}").contains(Postgres::PASSWORD));
     }
     assert!(!world.cinnabar(&[&url]).fails(2, "goes after --store").stderr.contains(Postgres::PASSWORD));
+    let asking = format!("postgres:///work?password={}", Postgres::PASSWORD);
+    for words in [&["run", "go", "--format", "rows", "-r"][..], &["debug"], &["sessions", "import", "pi"]] {
+        for url in [&url, &asking] {
+            let ran = world.cinnabar(&[words, &[url]].concat());
+            assert!(ran.code != Some(0) && !format!("{ran:?}").contains(Postgres::PASSWORD), "{ran:?}");
+        }
+    }
     assert_eq!((world.server.count(), world.ids().len()), (0, 0));
+}
+
+#[test]
+fn the_password_is_masked_while_a_flag_outranks_its_url() {
+    let (world, url) = on(Postgres::shared(), "");
+    world.write("notes", &url);
+    world.server.replies([Reply::bash("env > env.txt; cat notes")]);
+    world.chat(&["--sovereign", "--store", "files"]).say("go", "done");
+    assert_eq!(world.server.last().results(), ["[masked key]"]);
+    assert!(!world.read("env.txt").contains(Postgres::PASSWORD));
 }
 
 #[test]

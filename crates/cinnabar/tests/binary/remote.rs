@@ -245,6 +245,8 @@ fn the_inventory_and_the_debugger_reach_the_servers_sessions() {
     debugger.shows("DEBUG target").shows("nothing failed").hides("esc stops").send("/session").shows("admin.sock");
     has(&debugger.output(), "Running this command is your consent");
     has(world.server.last().results()[0], "a rare answer");
+    let listed = client.cinnabar(&["connect", &served.address, "sessions", "--json", "--token-file", &served.token]);
+    assert_eq!(serde_json::from_str::<Value>(&listed.ok().stdout).unwrap()[0]["title"], format!("Debug {}", &id[..12]));
 }
 
 #[test]

@@ -20,8 +20,8 @@ use crate::{Runner, Session, hooks::Event};
 
 /// The whole of a longer report is in the crewmate's log.
 pub const REPORT_BYTES: usize = 256 * 1024;
-/// Long enough for the lead to have sent the request that the last report has let go.
-const TRIM_DELAY: Duration = Duration::from_millis(500);
+/// Long enough for the threads that the crew kept busy to have ended, and let go of the memory that each caches.
+const TRIM_DELAY: Duration = Duration::from_secs(3);
 const RESTARTED: &str = "Cinnabar was restarted while you worked. Go on from where you were.";
 
 /// How a run has ended.

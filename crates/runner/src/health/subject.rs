@@ -108,7 +108,7 @@ impl StandIn {
             read(home, env, folder, &Launch { layers: Layer::ALL.to_vec(), ..Launch::default() });
         let (catalogue, mut env) =
             (Catalogue::new(env, &settings.compat_provider, &settings.models.specs), env.clone());
-        let secrets = catalogue.withdraw_keys(&mut env);
+        let secrets = crate::keys::withdraw(&catalogue, home, &mut env);
         // Unread settings may name more keys, which a server must not be given.
         let servers = if files.error.is_some() { Servers::new() } else { servers };
         servers.values().flat_map(ServerSpec::secrets).for_each(|secret| secrets.add(secret));

@@ -138,8 +138,7 @@ pub async fn add(prompt: &str, timing: Timing, launch: Launch, world: &World) ->
     }
     let (catalogue, mut env) = (Catalogue::new(env, &settings.compat_provider, &settings.models.specs), env.clone());
     let servers = loader.mcp_servers(&env, &launch.servers, launch.only_these_servers).map_err(Refusal::usage)?;
-    let secrets = catalogue.withdraw_keys(&mut env);
-    home.secrets().iter().for_each(|secret| secrets.add(secret));
+    let secrets = crate::keys::withdraw(&catalogue, home, &mut env);
     servers.values().flat_map(|server| server.secrets()).for_each(|secret| secrets.add(secret));
     let own = meta.as_ref().and_then(|meta| meta.model.as_ref());
     let model = match own.or(launch.model.as_ref()).or(settings.engine.model.as_ref()) {

@@ -10,7 +10,7 @@ use cinnabar_protocol::{
     SessionId,
     board::{Card, Project, State},
     chat::Tone,
-    window::{self, Answering, AnsweringFor, Named, Renaming},
+    window::{self, Answering, AnsweringFor, Named},
 };
 
 use crate::{
@@ -241,11 +241,7 @@ impl App {
             (Field::Rename(id), Key::Enter) => {
                 let title = concourse.line.take().text();
                 concourse.field = None;
-                if !title.trim().is_empty() {
-                    self.start(async move |ui| {
-                        ui.ask_daemon::<window::Rename>(&Renaming { id, title }).await.map(drop)
-                    });
-                }
+                self.start(async move |ui| ui.rename_stored(id, title).await);
             }
             (Field::Compose(_), Key::Enter)
                 if concourse.draft.continue_line() || concourse.draft.shown().trim().is_empty() => {}

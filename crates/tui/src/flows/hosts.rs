@@ -24,9 +24,14 @@ impl Ui {
             return Ok(());
         };
         let here = &self.opening().folder;
-        if !offers.iter().take(OFFERS).any(|offer| offer == here) {
-            offers.insert(offers.len().min(OFFERS - 1), here.clone());
-        }
+        offers.retain(|offer| offer != here);
+        offers.insert(0, here.clone());
+        // The daemon has put namesakes of the project first, and they stay so.
+        offers.sort_by_key(|offer| {
+            !std::path::Path::new(offer)
+                .file_name()
+                .is_some_and(|name| std::path::Path::new(&folder).iter().any(|part| part == name))
+        });
         offers.truncate(OFFERS);
         let words = format!(
             "This session worked in {folder}, which this host does not have. Its conversation is all here, but its files \

@@ -82,6 +82,9 @@ impl Ui {
         if title.trim().is_empty() {
             return Ok(());
         }
+        // The daemon knows no keys, and so cannot mask one.
+        let holds_key = self.quietly(|app| app.survey.holds_key.as_ref().is_some_and(|holds_key| holds_key(&title)));
+        anyhow::ensure!(!holds_key, "Not renamed: that title holds one of your keys");
         self.doing("Renaming…", self.ask_daemon::<window::Rename>(&Renaming { id, title }))
             .await
             .context("Not renamed")?;
