@@ -81,13 +81,22 @@ class Window:
 
 
 @contextmanager
-def window(bench: Bench, *flags: str) -> Iterator[Window]:
+def open_window(bench: Bench, *flags: str) -> Iterator[Window]:
     opened = Window(bench, *flags)
     try:
         yield opened
     finally:
         opened.process.terminate()
         opened.process.wait()
+
+
+@contextmanager
+def window(bench: Bench, *flags: str) -> Iterator[Window]:
+    """Its daemon is stopped afterwards."""
+    try:
+        with open_window(bench, *flags) as opened:
+            yield opened
+    finally:
         bench.time(bench.binary, "daemon", "stop")
 
 

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from statistics import median
 
-from chat import ENTER, GLYPHS, LEFT, Streaming, Window, ms
+from chat import ENTER, GLYPHS, LEFT, Streaming, Window, ms, open_window
 from scale import Bench, Figures, main
 
 ROUND_TRIP = 0.1
@@ -71,16 +71,6 @@ def server(bench: Bench) -> Iterator[list[str]]:
             serve.terminate()
 
 
-@contextmanager
-def window(bench: Bench, *flags: str) -> Iterator[Window]:
-    opened = Window(bench, *flags)
-    try:
-        yield opened
-    finally:
-        opened.process.terminate()
-        opened.process.wait()
-
-
 def typing(bench: Bench) -> Figures:
     def keys(chat: Window) -> float:
         times = []
@@ -91,7 +81,7 @@ def typing(bench: Bench) -> Figures:
         return median(times)
 
     def measure(*flags: str) -> list[float]:
-        with window(bench, *flags, "--chat") as chat:
+        with open_window(bench, *flags, "--chat") as chat:
             chat.until("% context left")
             idle = keys(chat)
             chat.until("¶", f"go{ENTER}")
@@ -109,9 +99,9 @@ def typing(bench: Bench) -> Figures:
 
 def opening(bench: Bench) -> Figures:
     def measure(*flags: str) -> list[float]:
-        with window(bench, *flags, "--chat") as chat:
+        with open_window(bench, *flags, "--chat") as chat:
             times = [chat.until("? keys"), chat.until("% context left"), chat.until("done", f"go{ENTER}")]
-        with window(bench, *flags) as home:
+        with open_window(bench, *flags) as home:
             home.until("CINNABAR")
             time.sleep(3 * ROUND_TRIP)
             return [*times, home.until("% context left", ENTER), home.until("done", LEFT)]
